@@ -1,0 +1,107 @@
+//! `nextmail domain`.
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use nextmail_control::layout;
+use nextmail_directory::Domain;
+use nextmail_mail::Quota;
+use nextmail_system::Ids;
+use nix::unistd::User;
+
+use crate::site::{Site, as_user};
+use crate::{init, keys, names, user};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Take mail for a domain, with a mailbox for its postmaster
+    Add {
+        domain: String,
+        /// A system account, or UID:GID, to own its mailboxes [default: the vpopmail line of control/ids]
+        #[arg(long, value_name = "USER")]
+        owner: Option<String>,
+    },
+    /// List the domains
+    List {
+        /// One JSON object for each
+        #[arg(long)]
+        json: bool,
+    },
+    /// Stop taking mail for a domain; its mail is moved aside, not erased
+    Delete {
+        domain: String,
+        /// Even if it has accounts besides the postmaster
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+impl Command {
+    pub fn run(self, site: &Site) -> Result<()> {
+        match self {
+            Self::Add { domain, owner } => {
+                let owner = owner.map_or(Ok(site.accounts.vpopmail), |owner| parse_owner(&owner))?;
+                add(site, &names::domain(&domain)?, owner)
+            }
+            Self::List { json } => list(site, json),
+            Self::Delete { domain, force } => delete(site, &names::domain(&domain)?, force),
+        }
+    }
+}
+
+fn parse_owner(text: &str) -> Result<Ids> {
+    let ids = match text.split_once(':') {
+        Some((uid, gid)) => uid.parse().ok().zip(gid.parse().ok()),
+        None => User::from_name(text)?.map(|user| (user.uid.as_raw(), user.gid.as_raw())),
+    };
+    ids.map(|(uid, gid)| Ids { uid, gid })
+        .with_context(|| format!("{text:?} is neither a system account nor UID:GID"))
+}
+
+pub fn add(site: &Site, name: &str, owner: Ids) -> Result<()> {
+    ensure!(
+        site.accounts.may_own_mail(owner),
+        "{owner} cannot own mail here: it is root, a service, or another user without root"
+    );
+    ensure!(site.with_directory(|store| store.domain(name))?.is_none(), "{name} exists already");
+    let domain = Domain { name: name.into(), owner, home: format!("{}/{name}", layout::DOMAINS) };
+    init::make_directory(Path::new(&domain.home), owner, 0o700)?;
+    let postmaster = user::make_home(&domain, user::POSTMASTER, Quota::default())?;
+    as_user(site.accounts.qmailp, || keys::write_dkim_key(name))?;
+    site.with_directory(|store| {
+        ensure!(store.add_domain(&domain, &postmaster)?, "{name} exists already");
+        Ok(())
+    })
+}
+
+fn list(site: &Site, json: bool) -> Result<()> {
+    let mut out = std::io::BufWriter::new(std::io::stdout());
+    for Domain { name, owner, home } in site.with_directory(|store| store.domains())? {
+        let (shown, home) = (names::shown_domain(&name), site.root.join(home));
+        match json {
+            true => writeln!(
+                out,
+                "{}",
+                serde_json::json!({ "domain": shown, "ascii": name, "uid": owner.uid, "gid": owner.gid, "home": home })
+            ),
+            false => writeln!(out, "{shown}"),
+        }?;
+    }
+    Ok(out.flush()?)
+}
+
+fn delete(site: &Site, name: &str, force: bool) -> Result<()> {
+    let domain = site.with_directory(|store| {
+        let domain = store.domain(name)?.with_context(|| format!("there is no domain {name}"))?;
+        let users =
+            store.accounts(Some(name))?.iter().filter(|account| account.name != user::POSTMASTER).count();
+        ensure!(
+            force || users == 0,
+            "{name} still has accounts ({users}); delete them first, or give --force"
+        );
+        store.remove_domain(name).map(|_| domain)
+    })?;
+    println!("Its mail is now in {}", site.root.join(user::move_aside(Path::new(&domain.home))?).display());
+    Ok(())
+}

@@ -1,0 +1,18 @@
+//! The installation's layout and its control files. Every program works in the installation's
+//! root, so paths are relative to it. Each program declares the files that it reads as [`Settings`].
+
+pub mod certificates;
+pub mod layout;
+pub mod listen;
+
+mod accounts;
+mod cdb;
+mod reader;
+mod tables;
+mod watched;
+
+pub use accounts::Accounts;
+pub use cdb::Cdb;
+pub use reader::{BadEntry, Control, Fault, Faults, Settings, text};
+pub use tables::{DomainList, Networks, Table};
+pub use watched::{Reloadable, Watched};

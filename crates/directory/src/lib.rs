@@ -1,0 +1,11 @@
+//! Domains and accounts, and the one resolver that says where an address leads.
+
+mod resolver;
+mod routing;
+mod store;
+mod users;
+
+pub use resolver::{Found, Resolver};
+pub use routing::Routing;
+pub use store::{Account, Domain, Store};
+pub use users::Users;

@@ -1,0 +1,179 @@
+//! Carrying out a plan, line by line. The first failure stops everything, and nothing is undone.
+
+use std::fs::File;
+use std::io::{self, BufRead, Read, Seek, SeekFrom, Write};
+use std::time::{Duration, Instant};
+
+use bstr::{BString, ByteSlice};
+use nextmail_ipc::submit::Receipt;
+use nextmail_mail::header::HeaderScan;
+use nextmail_mail::{Address, Envelope, Outcome, Verdict};
+use nextmail_maildir::NotDelivered;
+
+use crate::instructions::Instruction;
+use crate::program::{Ending, Finished, Program};
+use crate::{Plan, environment, mbox};
+
+/// What a delivery needs from outside its own process.
+pub trait Services {
+    fn run(&mut self, program: &Program, message: &File) -> io::Result<Finished>;
+    fn queue(&mut self, envelope: &Envelope, message: &mut dyn Read) -> Receipt;
+}
+
+/// `time_limit` is shared by all the programs of one delivery.
+pub fn deliver(
+    plan: &Plan<'_>,
+    sender: &Address,
+    message: &mut (impl BufRead + Seek),
+    services: &mut impl Services,
+    time_limit: Duration,
+) -> Outcome {
+    let deadline = Instant::now() + time_limit;
+    let mut delivery =
+        Delivery { plan, sender, message, services, deadline, copy: None, output: BString::default() };
+    let mut outcome = delivery.follow_plan().unwrap_or_else(|outcome| outcome);
+    outcome.text.splice(..0, delivery.output.drain(..));
+    outcome.shorten();
+    outcome
+}
+
+struct Delivery<'a, Message, S> {
+    plan: &'a Plan<'a>,
+    sender: &'a Address,
+    message: &'a mut Message,
+    services: &'a mut S,
+    deadline: Instant,
+    /// The message in a file without a name, for programs.
+    copy: Option<File>,
+    output: BString,
+}
+
+fn unreadable(error: io::Error) -> Outcome {
+    Outcome::deferral("4.3.0", format_args!("Cannot read the message: {error}."))
+}
+
+fn unwritable(path: &[u8], error: &io::Error) -> Outcome {
+    let status = if nextmail_system::disk::is_full(error) { "4.3.1" } else { "4.2.1" };
+    Outcome::deferral(status, format_args!("Cannot write to {}: {error}.", path.as_bstr()))
+}
+
+impl<Message: BufRead + Seek, S: Services> Delivery<'_, Message, S> {
+    fn follow_plan(&mut self) -> Result<Outcome, Outcome> {
+        let delivered_to = environment::delivered_to(self.plan.target);
+        if self.has_header_line(&delivered_to).map_err(unreadable)? {
+            return Err(Outcome::failure(
+                "5.4.6",
+                "This message is in a loop: it has been delivered here before.",
+            ));
+        }
+        let head = [environment::return_path(self.sender), delivered_to.clone()].concat();
+        let size = self.message.seek(SeekFrom::End(0)).map_err(unreadable)?;
+        let (mut files, mut programs, mut forwards) = (0, 0, Vec::new());
+        for instruction in self.plan.instructions() {
+            self.message.rewind().map_err(unreadable)?;
+            match instruction? {
+                Instruction::Maildir(line) => {
+                    files += 1;
+                    self.store_in_maildir(line, &head, size)?;
+                }
+                Instruction::Mbox(line) => {
+                    files += 1;
+                    let head = [&environment::from_line(self.sender)[..], &head].concat();
+                    mbox::append(&self.plan.path(line), &head, self.message)
+                        .map_err(|error| unwritable(line, &error))?;
+                }
+                Instruction::Program(command) => {
+                    programs += 1;
+                    if !self.run(command)? {
+                        break;
+                    }
+                }
+                Instruction::Forward(address) => forwards.push(Address::new(address)),
+            }
+        }
+        let mut report = format!("did {files}+{}+{programs}\n", forwards.len());
+        if !forwards.is_empty() {
+            let envelope = Envelope::new(self.plan.new_sender(self.sender)?, forwards);
+            self.message.rewind().map_err(unreadable)?;
+            match self.services.queue(&envelope, &mut delivered_to.chain(&mut *self.message)) {
+                Ok(queued) => report += &format!("qp {}\n", queued.id),
+                Err(refusal) => {
+                    let outcome = if refusal.is_permanent() { Outcome::failure } else { Outcome::deferral };
+                    return Err(outcome(refusal.status(), format!("Cannot forward: {refusal}.")));
+                }
+            }
+        }
+        Ok(Outcome::new(Verdict::Success, report))
+    }
+
+    fn has_header_line(&mut self, line: &[u8]) -> io::Result<bool> {
+        let (mut scan, mut found) = (HeaderScan::new(line.len()), false);
+        self.message.rewind()?;
+        while !scan.has_ended() && !found {
+            let bytes = self.message.fill_buf()?;
+            scan.feed(bytes, |seen| found |= seen == &line[..line.len() - 1]);
+            match bytes.len() {
+                0 => break,
+                length => self.message.consume(length),
+            }
+        }
+        Ok(found)
+    }
+
+    fn store_in_maildir(&mut self, line: &[u8], head: &[u8], size: u64) -> Result<(), Outcome> {
+        let maildir = self.plan.maildir(line).map_err(|error| unwritable(line, &error))?;
+        maildir.deliver(head, self.message, size).map_err(|refusal| match refusal {
+            NotDelivered::OverQuota => Outcome::failure("5.2.2", "The mailbox is full."),
+            NotDelivered::Io(error) => unwritable(line, &error),
+        })
+    }
+
+    /// Returns whether the next line is wanted.
+    fn run(&mut self, command: &[u8]) -> Result<bool, Outcome> {
+        let (target, new_sender) = (self.plan.target, self.plan.new_sender(self.sender)?);
+        let program = Program {
+            command: command.into(),
+            home: target.home.clone(),
+            variables: environment::variables(target, self.sender, &new_sender, self.plan.default),
+            time_limit: self.deadline.saturating_duration_since(Instant::now()),
+        };
+        let cannot =
+            |error| Outcome::deferral("4.3.0", format_args!("Cannot run a .qmail program: {error}."));
+        let copy = match self.copy.take() {
+            Some(copy) => copy,
+            None => private_copy(self.message).map_err(cannot)?,
+        };
+        let mut copy = &*self.copy.insert(copy);
+        let Finished { ending, output } =
+            copy.rewind().and_then(|()| self.services.run(&program, copy)).map_err(cannot)?;
+        self.output.extend_from_slice(&output);
+        let silent = |code| {
+            if output.is_empty() { format!("A .qmail program exited with {code}.\n") } else { String::new() }
+        };
+        match ending {
+            Ending::Exit(0) => Ok(true),
+            Ending::Exit(99) => Ok(false),
+            Ending::Exit(code @ (100 | 64 | 65 | 70 | 76 | 77 | 78 | 112)) => {
+                Err(Outcome::new(Verdict::Failure, silent(code)))
+            }
+            Ending::Exit(code) => Err(Outcome::new(Verdict::Deferral, silent(code))),
+            Ending::Signal => Err(Outcome::deferral("4.3.0", "A .qmail program was killed by a signal.")),
+            Ending::TimedOut => {
+                Err(Outcome::deferral("4.3.0", "A .qmail program ran out of time and was stopped."))
+            }
+        }
+    }
+}
+
+/// Read-only, so that one program cannot change what the next one sees.
+fn private_copy(message: &mut impl BufRead) -> io::Result<File> {
+    let (mut writable, path) = tempfile::NamedTempFile::with_prefix("nextmail.")?.into_parts();
+    let readable = File::open(&path)?;
+    path.close()?;
+    while let bytes @ [_, ..] = message.fill_buf()? {
+        writable.write_all(bytes)?;
+        let length = bytes.len();
+        message.consume(length);
+    }
+    Ok(readable)
+}

@@ -1,0 +1,39 @@
+//! The lines of a `.qmail` file.
+
+use bstr::ByteSlice;
+use nextmail_mail::Outcome;
+
+#[derive(Debug, PartialEq)]
+pub enum Instruction<'a> {
+    Maildir(&'a [u8]),
+    Mbox(&'a [u8]),
+    Program(&'a [u8]),
+    Forward(&'a [u8]),
+}
+
+/// An error stands where its line does: the lines before it are carried out first, as in qmail.
+pub fn parse(text: &[u8], mut forwards_only: bool) -> impl Iterator<Item = Result<Instruction<'_>, Outcome>> {
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    text.lines().enumerate().filter_map(move |(index, line)| {
+        let line = line.trim_end_with(|c| c == ' ' || c == '\t');
+        let instruction = match line {
+            [] if index == 0 => {
+                return Some(Err(Outcome::deferral("4.2.1", "The first line of the .qmail file is blank.")));
+            }
+            [] | [b'#', ..] => return None,
+            [b'+', option @ ..] => {
+                forwards_only |= option == b"list";
+                return None;
+            }
+            [b'.' | b'/', .., b'/'] | [b'/'] => Instruction::Maildir(line),
+            [b'.' | b'/', ..] => Instruction::Mbox(line),
+            [b'|', command @ ..] => Instruction::Program(command),
+            [b'&', address @ ..] | address => {
+                return Some(Ok(Instruction::Forward(address.trim_ascii_start())));
+            }
+        };
+        let refusal =
+            || Outcome::deferral("4.7.0", "The .qmail file has the x bit or +list, so it may only forward.");
+        Some(if forwards_only { Err(refusal()) } else { Ok(instruction) })
+    })
+}

@@ -1,0 +1,20 @@
+//! Local delivery as `.qmail` files direct it, in the process of the mailbox's owner.
+
+pub mod program;
+
+mod delivery;
+mod environment;
+mod instructions;
+mod mbox;
+mod plan;
+
+pub use delivery::{Services, deliver};
+pub use plan::Plan;
+
+use std::path::Path;
+
+use bstr::ByteSlice;
+
+fn as_path(bytes: &[u8]) -> &Path {
+    bytes.to_path().expect("on Unix, any bytes are a path")
+}

@@ -1,0 +1,172 @@
+//! `maildirsize`: a limit on its first line, and then changes that add up to the usage.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use bstr::ByteSlice;
+use nextmail_mail::Quota;
+use nextmail_system::disk;
+
+use crate::NotDelivered;
+use crate::shared::Shared;
+
+pub const FILE: &str = "maildirsize";
+pub const UNCOUNTED_FOLDER: &str = ".Trash";
+
+/// Maildir++ has a file this long recounted, and one this old before it may refuse mail.
+const LONGEST_FILE: u64 = 5120;
+const TRUSTED_FOR: Duration = Duration::from_secs(15 * 60);
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Usage {
+    bytes: u64,
+    messages: u64,
+}
+
+pub struct Ledger {
+    quota: Quota,
+    usage: Usage,
+}
+
+impl Ledger {
+    /// `None` if there is no quota. A doubtful file that has no room for `wanted` bytes is recounted.
+    pub fn read(root: &Path, imposed: Option<Quota>, wanted: u64) -> io::Result<Option<Self>> {
+        let (mut text, mut is_old) = (Vec::new(), false);
+        match disk::open_without_waiting(&root.join(FILE)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            file => {
+                let file = file?;
+                is_old = file.metadata()?.modified()?.elapsed().ok().is_none_or(|age| age > TRUSTED_FOR);
+                file.take(LONGEST_FILE).read_to_end(&mut text)?;
+            }
+        }
+        let mut lines =
+            text.lines().map(|line| line.to_str().unwrap_or("?").trim()).filter(|line| !line.is_empty());
+        let stated = lines.next().and_then(Quota::parse);
+        let Some(quota) = imposed.or(stated).filter(|quota| !quota.is_unlimited()) else { return Ok(None) };
+        let changes: Vec<_> = lines.collect();
+        let recorded = sum(&changes).filter(|_| stated == Some(quota) && (text.len() as u64) < LONGEST_FILE);
+        match recorded.map(|usage| Self { quota, usage }) {
+            Some(ledger) if ledger.room() >= wanted || changes.len() == 1 && !is_old => Ok(Some(ledger)),
+            _ => {
+                let usage = count(root)?;
+                // If this fails, the count is still right and the next reader makes another.
+                let _ = disk::replace(
+                    &root.join(FILE),
+                    format!("{quota}\n{} {}\n", usage.bytes, usage.messages).as_bytes(),
+                    0o600,
+                );
+                Ok(Some(Self { quota, usage }))
+            }
+        }
+    }
+
+    pub fn room(&self) -> u64 {
+        self.room_after(Usage::default())
+    }
+
+    fn room_after(&self, more: Usage) -> u64 {
+        let left = |limit: u64, used: u64| if limit == 0 { u64::MAX } else { limit.saturating_sub(used) };
+        match left(self.quota.messages, self.usage.messages + more.messages) {
+            0 => 0,
+            _ => left(self.quota.bytes, self.usage.bytes.saturating_add(more.bytes)),
+        }
+    }
+}
+
+/// `None` if there are no changes, or they make no sense.
+fn sum(changes: &[&str]) -> Option<Usage> {
+    changes.first()?;
+    let (bytes, messages) = changes.iter().try_fold((0i64, 0i64), |(bytes, messages), line| {
+        let mut numbers = line.split_whitespace().map(|number| number.parse().ok());
+        Some((bytes.checked_add(numbers.next()??)?, messages.checked_add(numbers.next()??)?))
+    })?;
+    Some(Usage { bytes: bytes.try_into().ok()?, messages: messages.try_into().ok()? })
+}
+
+fn count(root: &Path) -> io::Result<Usage> {
+    let mut folders = vec![root.to_owned()];
+    for entry in fs::read_dir(root)? {
+        let name = entry?.file_name();
+        if name.as_encoded_bytes().starts_with(b".") && name != UNCOUNTED_FOLDER {
+            folders.push(root.join(name));
+        }
+    }
+    let mut usage = Usage::default();
+    for part in folders.iter().flat_map(|folder| [folder.join("new"), folder.join("cur")]) {
+        let files = match fs::read_dir(part) {
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                continue;
+            }
+            files => files?,
+        };
+        for file in files {
+            let file = file?;
+            let name = file.file_name().into_encoded_bytes();
+            let in_name = name.split_once_str(",S=").and_then(|(_, rest)| {
+                rest.split(|byte| !byte.is_ascii_digit()).next()?.to_str().ok()?.parse().ok()
+            });
+            // A file that has gone meanwhile is not counted.
+            if let Some(size) =
+                in_name.or_else(|| Some(file.metadata().ok()?.len())).filter(|_| !name.starts_with(b"."))
+            {
+                usage = Usage { bytes: usage.bytes.saturating_add(size), messages: usage.messages + 1 };
+            }
+        }
+    }
+    Ok(usage)
+}
+
+/// Room that is promised to one delivery, so that parallel ones cannot overfill a mailbox together.
+pub struct Reservation<'a> {
+    shared: &'a Shared,
+    root: &'a Path,
+    size: u64,
+    is_charged: bool,
+}
+
+impl<'a> Reservation<'a> {
+    /// `None` if there is no quota.
+    pub fn make(
+        shared: &'a Shared,
+        root: &'a Path,
+        imposed: Option<Quota>,
+        size: u64,
+    ) -> Result<Option<Self>, NotDelivered> {
+        if imposed.is_none() && !root.join(FILE).try_exists()? {
+            return Ok(None);
+        }
+        let mut reserved = shared.reserved.lock();
+        loop {
+            let Some(ledger) = Ledger::read(root, imposed, size)? else { return Ok(None) };
+            if ledger.room_after(*reserved) >= size {
+                *reserved = Usage { bytes: reserved.bytes + size, messages: reserved.messages + 1 };
+                return Ok(Some(Self { shared, root, size, is_charged: false }));
+            }
+            if reserved.messages == 0 {
+                return Err(NotDelivered::OverQuota);
+            }
+            // Those in progress may yet fail, or have been counted twice.
+            shared.released.wait(&mut reserved);
+        }
+    }
+
+    pub fn charge(mut self) {
+        self.is_charged = true;
+    }
+}
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        let mut reserved = self.shared.reserved.lock();
+        if self.is_charged {
+            // The mail is delivered either way, and the next recount makes good a missing line.
+            let file = File::options().append(true).open(self.root.join(FILE));
+            let _ = file.and_then(|mut file| file.write_all(format!("{} 1\n", self.size).as_bytes()));
+        }
+        *reserved = Usage { bytes: reserved.bytes - self.size, messages: reserved.messages - 1 };
+        self.shared.released.notify_all();
+    }
+}

@@ -1,0 +1,184 @@
+//! Loading messages, routing their recipients and making jobs of those that are due.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use nextmail_ipc::delivery::MOST_RECIPIENTS;
+use nextmail_ipc::directory::{Destination, Placement};
+use nextmail_mail::MessageId;
+use nextmail_queue::{Channel, Event};
+use nextmail_system::{clock, log, process};
+
+use crate::Manager;
+use crate::delivery::Job;
+use crate::message::{Message, State};
+
+/// Messages that share one request to the directory.
+const BATCH: usize = 64;
+
+/// While this many retries wait for a slot, no more are loaded.
+const MOST_WAITING_RETRIES: usize = 200_000;
+
+const DIRECTORY_RETRY_SECONDS: u64 = 5;
+const UNREADABLE_RETRY_SECONDS: u64 = 600;
+
+/// Recipients that are about to be tried. It counts as a job in each of `channels` until then.
+struct Claim {
+    message: Arc<Message>,
+    channels: Vec<Channel>,
+    recipients: Vec<usize>,
+}
+
+impl Manager {
+    /// Works at low priority, so that a backlog does not slow fresh mail.
+    pub(crate) fn retry_when_due(&'static self) {
+        process::lower_thread_priority();
+        loop {
+            while self.slots.iter().map(|slots| slots.waiting_retries()).sum::<usize>() > MOST_WAITING_RETRIES
+            {
+                thread::sleep(Duration::from_millis(100));
+            }
+            self.attempt(&self.schedule.next_due(BATCH));
+        }
+    }
+
+    /// Finds the messages that arrived while we were not following the queue. It opens none.
+    pub(crate) fn scan(&self) -> io::Result<()> {
+        self.schedule.begin_scan();
+        // Listed first: a progress file that has no message in the later list is an orphan.
+        let mut tried: HashSet<MessageId> = self.queue.ids_with_progress()?.into_iter().collect();
+        let mut ids = self.queue.ids()?;
+        ids.sort_unstable();
+        let (deferred, untried): (Vec<_>, Vec<_>) = ids.into_iter().partition(|id| tried.remove(id));
+        untried.chunks(BATCH).for_each(|ids| self.schedule.discover(ids.iter().map(|&id| (id, 0))));
+        for ids in deferred.chunks(BATCH) {
+            let unknown = ids.iter().filter(|&&id| !self.schedule.knows(id));
+            self.schedule.discover(unknown.map(|&id| (id, self.queue.due_hint(id))).collect::<Vec<_>>());
+        }
+        // A listing can miss a name while the directory changes, so look before removing.
+        let orphans = tried.into_iter().filter(|&id| !self.schedule.knows(id));
+        self.schedule.discover(orphans.map(|id| (id, 0)).collect::<Vec<_>>());
+        Ok(())
+    }
+
+    /// Starts whatever is due for these messages. It does no harm to one that has nothing due.
+    pub(crate) fn attempt(&'static self, ids: &[MessageId]) {
+        for ids in ids.chunks(BATCH) {
+            let mut destinations = Vec::new();
+            let claims: Vec<_> = ids.iter().filter_map(|&id| self.claim(id, &mut destinations)).collect();
+            match self.directory.place(destinations) {
+                Ok(placements) => {
+                    let mut placements = placements.into_iter();
+                    claims.into_iter().for_each(|claim| self.start(claim, &mut placements));
+                }
+                Err(error) => {
+                    log::warning(format_args!("cannot route mail; will try again: {error}"));
+                    claims.into_iter().for_each(|claim| self.put_off(claim));
+                }
+            }
+        }
+    }
+
+    fn claim(&self, id: MessageId, destinations: &mut Vec<Destination>) -> Option<Claim> {
+        let (message, forced) = self.schedule.open(id)?;
+        let mut guard = message.state.lock();
+        if guard.is_none() {
+            *guard = Some(self.load(id)?.into());
+        }
+        let state = guard.as_deref_mut().filter(|state| !state.closing)?;
+        let now = clock::now();
+        let is_due = |&channel: &Channel| state.due(channel).is_some_and(|due| forced || due <= now);
+        let mut channels: Vec<_> = Channel::ALL.into_iter().filter(is_due).collect();
+        if channels.is_empty() {
+            self.review(&message, state);
+            return None;
+        }
+        let mut recipients = Vec::new();
+        let mut has_unrouted = false;
+        for (index, status) in state.progress.recipients().iter().enumerate() {
+            if status.is_pending() && channels.contains(&status.channel()) {
+                let unrouted =
+                    || Destination::Unrouted(state.entry.envelope.recipients[index].address.clone());
+                destinations.push(status.route.clone().map_or_else(unrouted, Destination::Routed));
+                has_unrouted |= status.route.is_none();
+                recipients.push(index);
+            }
+        }
+        if has_unrouted {
+            channels = Channel::ALL.into();
+        }
+        channels.iter().for_each(|&channel| state.jobs[channel as usize] += 1);
+        drop(guard);
+        Some(Claim { message, channels, recipients })
+    }
+
+    fn load(&self, id: MessageId) -> Option<State> {
+        match self.queue.load(id) {
+            Ok(Some((entry, progress))) => return Some(State::new(entry, progress)),
+            Ok(None) => {
+                self.queue.forget(id);
+                self.schedule.forget(id);
+            }
+            Err(_) if self.queue.is_deleted(id) => self.leave(id),
+            Err(error) => {
+                let path = self.queue.message_path(id);
+                log::alert(format_args!("cannot read {}, and will leave it there: {error}", path.display()));
+                self.schedule.set_due(id, Some(clock::now() + UNREADABLE_RETRY_SECONDS));
+            }
+        }
+        None
+    }
+
+    fn start(&'static self, claim: Claim, placements: &mut impl Iterator<Item = Placement>) {
+        let Claim { message, channels, recipients } = claim;
+        let mut state = message.loaded();
+        let is_fresh = recipients.iter().any(|&index| state.progress.recipients()[index].route.is_none());
+        if is_fresh {
+            self.log.new_message(&state.entry);
+        }
+        // A sender that names each recipient needs a transaction for each.
+        let most = if state.entry.envelope.sender.is_verp() { 1 } else { MOST_RECIPIENTS };
+        let mut jobs: Vec<Job> = Vec::new();
+        let mut filling = BTreeMap::new();
+        for (index, Placement { route, lane, permit }) in recipients.into_iter().zip(placements) {
+            if state.progress.recipients()[index].route.is_none() {
+                state.note(Event::Routed(index, route.clone()));
+            }
+            let channel = state.progress.recipients()[index].channel();
+            if channel == Channel::Remote {
+                match filling.get(&lane).map(|&place: &usize| &mut jobs[place].recipients) {
+                    Some(together) if together.len() < most => {
+                        together.push((index, route));
+                        continue;
+                    }
+                    _ => filling.insert(lane.clone(), jobs.len()),
+                };
+            }
+            state.jobs[channel as usize] += 1;
+            let permit = permit.map(|permit| (permit, Instant::now()));
+            jobs.push(Job {
+                message: message.clone(),
+                channel,
+                lane,
+                is_fresh,
+                recipients: vec![(index, route)],
+                permit,
+            });
+        }
+        channels.into_iter().for_each(|channel| state.jobs[channel as usize] -= 1);
+        self.review(&message, &mut state);
+        drop(state);
+        jobs.into_iter().for_each(|job| self.slots[job.channel as usize].push(self, job));
+    }
+
+    fn put_off(&self, claim: Claim) {
+        let mut state = claim.message.loaded();
+        for channel in claim.channels {
+            state.jobs[channel as usize] -= 1;
+            state.progress.apply(Event::Due(channel, clock::now() + DIRECTORY_RETRY_SECONDS));
+        }
+        self.review(&claim.message, &mut state);
+    }
+}

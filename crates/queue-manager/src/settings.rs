@@ -1,0 +1,31 @@
+//! The control files that `queue-manager` reads when it starts.
+
+use std::time::Duration;
+
+use nextmail_bounce::BounceSettings;
+use nextmail_control::{Control, Settings};
+
+/// The most deliveries at once in a channel, as in the most widely patched qmail.
+const MOST_CONCURRENT: u64 = 509;
+
+pub struct ManagerSettings {
+    /// By channel.
+    pub(crate) concurrency: [usize; 2],
+    pub(crate) per_host: usize,
+    pub(crate) lifetime: u64,
+    pub(crate) local_time_limit: Duration,
+    pub(crate) bounces: BounceSettings,
+}
+
+impl Settings for ManagerSettings {
+    fn read(control: &mut Control) -> Self {
+        let mut limit = |name, default| control.number(name, default).min(MOST_CONCURRENT) as usize;
+        Self {
+            concurrency: [limit("concurrencylocal", 10), limit("concurrencyremote", 20)],
+            per_host: limit("concurrencyhost", 20).max(1),
+            lifetime: control.number("queuelifetime", 604_800),
+            local_time_limit: control.timeout("timeoutlocal", 1200),
+            bounces: BounceSettings::read(control),
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! The queue on disk. `docs/queue.md` gives the formats; `docs/architecture.md` the crash states.
+
+mod entry;
+mod journal;
+mod progress;
+mod record;
+mod spares;
+mod store;
+mod writer;
+
+pub use entry::{Entry, Reader};
+pub use progress::{Channel, Event, Progress, Status};
+pub use store::Queue;
+pub use writer::{Draft, Writer};
+
+fn damaged(cause: impl Into<String>) -> std::io::Error {
+    std::io::Error::new(std::io::ErrorKind::InvalidData, cause.into())
+}

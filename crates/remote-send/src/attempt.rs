@@ -1,0 +1,152 @@
+//! One attempt at a job: each host in turn, until one answers for the recipients.
+
+use bstr::BString;
+use nextmail_ipc::delivery::RemoteJob;
+use nextmail_mail::{Outcome, Verdict};
+
+use crate::connection::{Connection, NotOpened};
+use crate::content::Content;
+use crate::dns::{self, Candidate, Lookup};
+use crate::transaction::{Ended, Transaction};
+use crate::{RemoteSettings, Sender};
+
+struct HostFailure {
+    outcome: Outcome,
+    /// It concerns every message for the host, not only this one.
+    is_general: bool,
+}
+
+impl Sender {
+    /// Fills in `outcomes` as servers answer. Returns the outcome for those that are left, if any are.
+    pub(crate) async fn attempt(
+        &self,
+        job: &RemoteJob,
+        content: &mut Content<'_>,
+        outcomes: &mut [Option<Outcome>],
+    ) -> Option<Outcome> {
+        let settings = self.settings.current();
+        let domain = job.envelope.recipients.first()?.address.domain_key();
+        let relay = settings.routes.for_domain(&domain).and_then(Option::as_ref);
+        let destination =
+            relay.map_or(domain.clone(), |relay| BString::from(format!("{}:{}", relay.host, relay.port)));
+        if let Some(outcome) = self.back_off.resting(&destination, job.retry_round) {
+            return Some(outcome);
+        }
+        let lookup = Lookup { dns: &self.dns, settings: &settings, retry_round: job.retry_round };
+        let candidates = match relay {
+            Some(relay) => lookup.relay(relay).await,
+            None => lookup.exchangers(&domain).await,
+        };
+        let transaction = &mut Transaction { job, content, outcomes };
+        let failure = match candidates {
+            Ok(candidates) => self.try_hosts(&settings, candidates, relay.is_none(), transaction).await,
+            Err(outcome) => Err(HostFailure { is_general: true, outcome }),
+        };
+        match &failure {
+            Err(HostFailure { outcome, is_general: true }) if outcome.verdict == Verdict::Deferral => {
+                self.back_off.unreachable(destination, outcome);
+            }
+            _ => self.back_off.reached(&destination),
+        }
+        failure.err().map(|failure| failure.outcome)
+    }
+
+    async fn try_hosts(
+        &self,
+        settings: &RemoteSettings,
+        mut candidates: Vec<Candidate>,
+        is_by_mx: bool,
+        transaction: &mut Transaction<'_, '_>,
+    ) -> Result<(), HostFailure> {
+        candidates.retain(|candidate| !self.back_off.is_skipped(candidate.address));
+        candidates
+            .sort_by_cached_key(|candidate| (candidate.preference, !self.hosts.has_idle(candidate.address)));
+        let mut reported: Option<HostFailure> = None;
+        for candidate in &candidates {
+            let Err(failure) = self.try_host(settings, candidate, is_by_mx, transaction).await else {
+                return Ok(());
+            };
+            // We have reached ourselves. Hosts that are no better must not be tried.
+            if failure.outcome.verdict == Verdict::Failure {
+                return Err(reported.unwrap_or(failure));
+            }
+            // A server's own words say more than a failure to reach the next.
+            if reported
+                .as_ref()
+                .is_none_or(|earlier| earlier.outcome.remote.is_none() && failure.outcome.remote.is_some())
+            {
+                reported = Some(failure);
+            }
+        }
+        let all_skipped =
+            || Outcome::deferral("4.4.1", "Not tried, since every address has timed out lately.");
+        Err(reported.unwrap_or_else(|| HostFailure { outcome: all_skipped(), is_general: true }))
+    }
+
+    async fn try_host(
+        &self,
+        settings: &RemoteSettings,
+        candidate: &Candidate,
+        is_by_mx: bool,
+        transaction: &mut Transaction<'_, '_>,
+    ) -> Result<(), HostFailure> {
+        let Some(_turn) = self.hosts.turn(candidate.address, settings.per_host).await else {
+            let reason =
+                format!("{} has all the connections that control/concurrencyhost allows.", candidate.address);
+            return Err(HostFailure { outcome: Outcome::deferral("4.4.5", reason), is_general: false });
+        };
+        let mut idle = self.hosts.take_idle(candidate.address);
+        while !transaction.is_done() {
+            let was_used = idle.is_some();
+            let mut connection = match idle.take() {
+                Some(connection) => connection,
+                None => self
+                    .open(settings, candidate)
+                    .await
+                    .map_err(|outcome| HostFailure { outcome, is_general: true })?,
+            };
+            // An address behind NAT is not on any interface of ours, but the greeting gives it away.
+            if is_by_mx && connection.server_name.eq_ignore_ascii_case(&settings.me) {
+                tokio::spawn(connection.quit());
+                return Err(HostFailure { outcome: dns::mail_loop(), is_general: true });
+            }
+            match transaction.run(&mut connection).await {
+                Ended::Settled { is_reusable: true } if connection.is_in_step() => idle = Some(connection),
+                Ended::Settled { .. } => _ = tokio::spawn(connection.quit()),
+                // The server may have timed out, or have a limit on messages for each connection.
+                Ended::Failed(_) if was_used => {}
+                Ended::Failed(outcome) => {
+                    let is_general =
+                        outcome.remote.as_ref().is_some_and(|remote| remote.reply.starts_with(b"421"));
+                    // After a lost connection, QUIT could land inside the message.
+                    if outcome.remote.is_some() {
+                        tokio::spawn(connection.quit());
+                    }
+                    return Err(HostFailure { outcome, is_general });
+                }
+            }
+        }
+        idle.into_iter().for_each(|connection| self.hosts.keep(connection));
+        Ok(())
+    }
+
+    async fn open(&self, settings: &RemoteSettings, candidate: &Candidate) -> Result<Connection, Outcome> {
+        let mut tls = Some(&self.tls);
+        loop {
+            let opened = Connection::open(settings, candidate, tls).await;
+            self.back_off.dialled(candidate.address, matches!(opened, Err(NotOpened::TimedOut(_))));
+            match opened {
+                Ok(connection) => return Ok(connection),
+                Err(NotOpened::TimedOut(outcome) | NotOpened::Other(outcome)) => return Err(outcome),
+                // An old server that we cannot agree with. TLS was only ever a preference here.
+                Err(NotOpened::Tls) => {
+                    nextmail_system::log::warning(format_args!(
+                        "TLS with {} failed; trying without",
+                        candidate.address
+                    ));
+                    tls = None;
+                }
+            }
+        }
+    }
+}

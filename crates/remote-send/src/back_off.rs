@@ -1,0 +1,90 @@
+//! Leaving alone the destinations and addresses that have just failed.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use bstr::BString;
+use nextmail_mail::Outcome;
+use parking_lot::Mutex;
+
+/// A destination rests after this many failed attempts in a row, for twice as long each time.
+const FAILURES_BEFORE_REST: u32 = 3;
+const FIRST_REST: Duration = Duration::from_secs(20);
+const LONGEST_REST: Duration = Duration::from_secs(320);
+
+/// As in qmail: an address that times out twice, this far apart, is skipped for that long.
+const TIMEOUTS_APART: Duration = Duration::from_secs(120);
+const SKIPPED_FOR: Duration = Duration::from_secs(64 * 60);
+
+const MOST_REMEMBERED: usize = 20_000;
+
+#[derive(Default)]
+pub struct BackOff(Mutex<Memory>);
+
+#[derive(Default)]
+struct Memory {
+    retry_round: u64,
+    destinations: HashMap<BString, Trouble>,
+    /// When each first and last timed out.
+    addresses: HashMap<SocketAddr, (Instant, Instant)>,
+}
+
+struct Trouble {
+    failures: u32,
+    rest: Duration,
+    resting_until: Instant,
+    last: Outcome,
+}
+
+impl BackOff {
+    /// The outcome to give without trying, if the destination is resting.
+    pub fn resting(&self, destination: &BString, retry_round: u64) -> Option<Outcome> {
+        let mut memory = self.0.lock();
+        let is_overfull = memory.destinations.len() + memory.addresses.len() > MOST_REMEMBERED;
+        if memory.retry_round != retry_round || is_overfull {
+            *memory = Memory { retry_round, ..Memory::default() };
+        }
+        let trouble =
+            memory.destinations.get(destination).filter(|trouble| Instant::now() < trouble.resting_until)?;
+        let mut outcome = trouble.last.clone();
+        outcome.text.splice(..0, *b"Not tried, since the last attempts failed:\n");
+        Some(outcome)
+    }
+
+    pub fn reached(&self, destination: &BString) {
+        self.0.lock().destinations.remove(destination);
+    }
+
+    /// No host of the destination would take a message.
+    pub fn unreachable(&self, destination: BString, outcome: &Outcome) {
+        let (mut memory, now) = (self.0.lock(), Instant::now());
+        let fresh = || Trouble { failures: 0, rest: FIRST_REST, resting_until: now, last: outcome.clone() };
+        let trouble = memory.destinations.entry(destination).or_insert_with(fresh);
+        // Attempts that were already running when the rest began do not lengthen it.
+        if now >= trouble.resting_until {
+            trouble.failures += 1;
+            trouble.last = outcome.clone();
+            if trouble.failures >= FAILURES_BEFORE_REST {
+                trouble.resting_until = now + trouble.rest;
+                trouble.rest = (trouble.rest * 2).min(LONGEST_REST);
+            }
+        }
+    }
+
+    pub fn is_skipped(&self, address: SocketAddr) -> bool {
+        let is_skipped = |&(first, last): &(Instant, Instant)| {
+            last - first >= TIMEOUTS_APART && last.elapsed() < SKIPPED_FOR
+        };
+        self.0.lock().addresses.get(&address).is_some_and(is_skipped)
+    }
+
+    pub fn dialled(&self, address: SocketAddr, has_timed_out: bool) {
+        let (addresses, now) = (&mut self.0.lock().addresses, Instant::now());
+        if has_timed_out {
+            addresses.entry(address).or_insert((now, now)).1 = now;
+        } else {
+            addresses.remove(&address);
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! One message, from MAIL to the end of its content.
+
+use nextmail_ipc::submit::NotQueued;
+use nextmail_mail::header::HopCount;
+use nextmail_mail::{Envelope, Recipient};
+
+use super::{Config, Reply};
+use crate::data::{Decoded, Decoder};
+
+/// What the queue and delivery put on top of a message, generously: it counts against a quota.
+const ADDED_BYTES: u64 = 1024;
+
+pub struct Transaction {
+    pub envelope: Envelope,
+    announced_size: u64,
+    /// The most room that any recipient has.
+    room: u64,
+    /// `None` until the content begins.
+    content: Option<Content>,
+}
+
+struct Content {
+    decoder: Decoder,
+    hops: HopCount,
+    size: u64,
+}
+
+impl Transaction {
+    pub fn new(envelope: Envelope, announced_size: u64) -> Self {
+        Self { envelope, announced_size, room: 0, content: None }
+    }
+
+    pub fn add(&mut self, recipient: Recipient, room: Option<u64>) -> Result<(), Reply> {
+        let room = room.unwrap_or(u64::MAX).saturating_sub(ADDED_BYTES);
+        if room < self.announced_size.max(1) {
+            return Err(Reply::mailbox_full());
+        }
+        self.room = self.room.max(room);
+        self.envelope.recipients.push(recipient);
+        Ok(())
+    }
+
+    pub fn has_content(&self) -> bool {
+        self.content.is_some()
+    }
+
+    pub fn size(&self) -> u64 {
+        self.content.as_ref().map_or(0, |content| content.size)
+    }
+
+    /// Lets `decode` add content to `out`. Once the message is sure to be refused, nothing is kept.
+    pub fn receive<T>(
+        &mut self,
+        config: &Config,
+        out: &mut Vec<u8>,
+        decode: impl FnOnce(&mut Decoder, &mut Vec<u8>) -> T,
+    ) -> T {
+        let fresh =
+            || Content { decoder: Decoder::new(config.allows_bare_lf), hops: HopCount::default(), size: 0 };
+        let content = self.content.get_or_insert_with(fresh);
+        let start = out.len();
+        let result = decode(&mut content.decoder, out);
+        content.hops.feed(&out[start..]);
+        content.size += (out.len() - start) as u64;
+        if self.refusal(config).is_some() {
+            out.clear();
+        }
+        result
+    }
+
+    pub fn receive_chunk(
+        &mut self,
+        config: &Config,
+        input: &[u8],
+        is_end: bool,
+        out: &mut Vec<u8>,
+    ) -> Decoded {
+        self.receive(config, out, |decoder, out| {
+            let decoded = decoder.chunk(input, out);
+            if is_end {
+                decoder.finish(out);
+            }
+            decoded
+        })
+    }
+
+    pub fn refusal(&self, config: &Config) -> Option<Reply> {
+        let content = self.content.as_ref()?;
+        match config.size_limit {
+            Some(limit) if content.size > limit => Some(Reply::too_large(limit)),
+            _ if content.hops.hops() >= HopCount::LIMIT => Some(NotQueued::Looping.into()),
+            // Refused now, it cannot bounce later to a forged sender.
+            _ if content.size > self.room => Some(Reply::mailbox_full()),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The one policy check: may this client send from this sender to this recipient?
+
+use std::io;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use bstr::ByteSlice;
+use nextmail_control::layout;
+use nextmail_ipc::directory::{Answer, Presence, Request, Standing};
+use nextmail_ipc::{AsyncLink, Link, Pool};
+use nextmail_mail::{Address, Origin, domain};
+use nextmail_smtp::server::{Accepted, Reply};
+use nextmail_system::log;
+
+use crate::SmtpdSettings;
+
+/// Longer than the directory waits for an owner's worker.
+const DIRECTORY_WAIT: Duration = Duration::from_secs(15);
+
+pub struct Client {
+    pub ip: IpAddr,
+    pub is_trusted: bool,
+    /// The address that it connected to.
+    pub server_ip: Option<IpAddr>,
+}
+
+impl Client {
+    pub fn new(settings: &SmtpdSettings, ip: IpAddr) -> Self {
+        Self { ip: ip.to_canonical(), is_trusted: settings.relay_clients.contains(ip), server_ip: None }
+    }
+
+    pub fn origin(&self) -> Origin {
+        Origin::Network { client: self.ip, trusted: self.is_trusted }
+    }
+}
+
+pub async fn check(
+    settings: &SmtpdSettings,
+    directory: &Pool<AsyncLink>,
+    client: &Client,
+    sender: &Address,
+    mut address: Address,
+) -> Result<Accepted, Reply> {
+    let sender_domain = sender.domain().map(|_| [b"@", &sender.domain_key()[..]].concat().into());
+    if [Some(sender.key()), sender_domain].iter().flatten().any(|key| settings.bad_senders.contains(key)) {
+        return Err(Reply::new(553, "5.7.1", "Mail from that sender is refused here"));
+    }
+    if address.domain().and_then(domain::literal).is_some_and(|ip| Some(ip) == client.server_ip) {
+        address = Address::join(address.local(), &settings.local_ip_host);
+    }
+    let asked = tokio::time::timeout(DIRECTORY_WAIT, ask(directory, &address)).await;
+    let standing =
+        asked.unwrap_or_else(|late| Err(late.into())).map_err(cannot_tell)?.map_err(cannot_tell)?;
+    if !client.is_trusted && !is_open_to_strangers(settings, &address, &standing).map_err(cannot_tell)? {
+        return Err(Reply::new(553, "5.7.1", "This host does not relay to that address"));
+    }
+    let room = match standing {
+        // RFC 5321 §4.5.1: this one is always accepted.
+        _ if address.as_bytes().eq_ignore_ascii_case(b"postmaster") => None,
+        Standing::Remote(_) => None,
+        Standing::Local(presence) | Standing::Hosted(presence) => match presence.map_err(cannot_tell)? {
+            Presence::Exists { room } => room,
+            Presence::Unknown => {
+                return Err(Reply::new(550, "5.1.1", "There is no mailbox here by that name"));
+            }
+        },
+    };
+    Ok(Accepted { address, room })
+}
+
+fn is_open_to_strangers(
+    settings: &SmtpdSettings,
+    address: &Address,
+    standing: &Standing,
+) -> io::Result<bool> {
+    let is_listed = |address: &Address| {
+        let (key, Some(listed)) = (address.domain_key(), &settings.accepted_domains) else {
+            return Ok(false);
+        };
+        if listed.covers(&key) {
+            return Ok(true);
+        }
+        let Some(more) = settings.more_accepted_domains.current()? else { return Ok(false) };
+        domain::wildcards(&key).find_map(|key| more.get(key)).transpose().map(|found| found.is_some())
+    };
+    let has_no_domain = address.domain().is_none();
+    Ok(match standing {
+        Standing::Hosted(_) => true,
+        Standing::Local(_) => has_no_domain || settings.accepted_domains.is_none() || is_listed(address)?,
+        // The next hop trusts us, and might route by these.
+        Standing::Remote(routed) if routed.local().find_byteset("%!@").is_some() => false,
+        Standing::Remote(routed) if routed.local() == address.local() => has_no_domain || is_listed(address)?,
+        // `percenthack` has rewritten it, and both forms must pass.
+        Standing::Remote(routed) => (has_no_domain || is_listed(address)?) && is_listed(routed)?,
+    })
+}
+
+async fn ask(links: &Pool<AsyncLink>, address: &Address) -> io::Result<Answer<Standing>> {
+    let request = Request::Recipient(address.clone());
+    let mut idle = links.take_open(&());
+    let mut may_repeat = true;
+    loop {
+        let mut link = match idle.take() {
+            Some(link) => link,
+            None => AsyncLink::connect(layout::DIRECTORY_SOCKET).await?,
+        };
+        match link.ask(&request).await {
+            Err(error) if Link::is_closed(&error) && std::mem::take(&mut may_repeat) => {}
+            answer => return answer.inspect(|_| links.put((), link)),
+        }
+    }
+}
+
+fn cannot_tell(cause: impl std::fmt::Display) -> Reply {
+    log::warning(format_args!("cannot check a recipient: {cause}"));
+    Reply::new(451, "4.3.0", "The recipient cannot be checked now; try again later")
+}

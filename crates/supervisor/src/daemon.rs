@@ -1,0 +1,137 @@
+//! One long-lived program, and when to start it again.
+
+use std::io;
+use std::os::unix::net::UnixListener;
+use std::time::{Duration, Instant};
+
+use nextmail_control::{Accounts, layout};
+use nextmail_system::signals::Signal;
+use nextmail_system::{Ids, log};
+use nix::sys::wait::WaitStatus;
+use nix::unistd::Pid;
+
+use crate::sockets;
+
+/// The wait before a restart doubles between these, and is forgotten once a program has stayed up.
+const FIRST_DELAY: Duration = Duration::from_millis(50);
+const LONGEST_DELAY: Duration = Duration::from_secs(30);
+const STAYED_UP: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    QueueSubmit,
+    Directoryd,
+    RemoteSend,
+    QueueManager,
+    Smtpd,
+}
+
+impl Kind {
+    pub const ALL: [Self; 5] =
+        [Self::QueueSubmit, Self::Directoryd, Self::RemoteSend, Self::QueueManager, Self::Smtpd];
+
+    pub fn program(self) -> &'static str {
+        ["queue-submit", "directoryd", "remote-send", "queue-manager", "smtpd"][self as usize]
+    }
+
+    /// Whether it only does what other programs ask.
+    pub fn is_helper(self) -> bool {
+        !matches!(self, Self::QueueManager | Self::Smtpd)
+    }
+}
+
+pub struct Daemon {
+    pub kind: Kind,
+    pub ids: Ids,
+    /// It outlives the program, so callers wait through a restart instead of failing.
+    pub socket: Option<UnixListener>,
+    state: State,
+    delay: Duration,
+    is_stopping: bool,
+    /// Earlier copies that are finishing their sessions.
+    replaced: Vec<Pid>,
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    StartsAt(Instant),
+    Running(Pid, Instant),
+}
+
+impl Daemon {
+    pub fn new(kind: Kind, accounts: &Accounts) -> anyhow::Result<Self> {
+        // A socket that several users need is open to all, and its server checks who calls.
+        let (ids, socket) = match kind {
+            Kind::QueueSubmit => (accounts.qmailq, Some((layout::SUBMIT_SOCKET, None))),
+            Kind::Directoryd => (accounts.qmailp, Some((layout::DIRECTORY_SOCKET, None))),
+            Kind::RemoteSend => (accounts.qmailr, Some((layout::REMOTE_SOCKET, Some(accounts.qmails)))),
+            Kind::QueueManager => (accounts.qmails, Some((layout::MANAGER_SOCKET, Some(accounts.qmails)))),
+            Kind::Smtpd => (accounts.qmaild, None),
+        };
+        let socket = socket.map(|(path, only_caller)| sockets::bind_unix(path, only_caller)).transpose()?;
+        let state = State::StartsAt(Instant::now());
+        Ok(Self { kind, ids, socket, state, delay: FIRST_DELAY, is_stopping: false, replaced: Vec::new() })
+    }
+
+    pub fn start_time(&self) -> Option<Instant> {
+        match self.state {
+            State::StartsAt(time) if !self.is_stopping => Some(time),
+            _ => None,
+        }
+    }
+
+    pub fn start(&mut self, launch: impl FnOnce(&Self) -> io::Result<Pid>) {
+        match launch(self) {
+            Ok(pid) => self.state = State::Running(pid, Instant::now()),
+            Err(error) => self.back_off(&format!("cannot be started: {error}")),
+        }
+    }
+
+    pub fn note_exit(&mut self, status: WaitStatus) {
+        self.replaced.retain(|&pid| Some(pid) != status.pid());
+        let State::Running(pid, since) = self.state else { return };
+        if status.pid() != Some(pid) {
+            return;
+        }
+        if since.elapsed() > STAYED_UP {
+            self.delay = FIRST_DELAY;
+        }
+        match status {
+            _ if self.is_stopping => self.state = State::StartsAt(Instant::now()),
+            WaitStatus::Signaled(_, signal, _) => self.back_off(&format!("was killed by {signal}")),
+            WaitStatus::Exited(_, code) => self.back_off(&format!("exited with {code}")),
+            _ => {}
+        }
+    }
+
+    fn back_off(&mut self, event: &str) {
+        log::alert(format_args!("{} {event}; starting it again in {:?}", self.kind.program(), self.delay));
+        self.state = State::StartsAt(Instant::now() + self.delay);
+        self.delay = (self.delay * 2).min(LONGEST_DELAY);
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        if let State::Running(pid, _) = self.state {
+            // It can only have exited, which `note_exit` is about to hear.
+            let _ = nix::sys::signal::kill(pid, signal);
+        }
+    }
+
+    /// Starts a new copy, and lets this one finish.
+    pub fn replace(&mut self) {
+        self.signal(Signal::SIGTERM);
+        if let State::Running(pid, _) = std::mem::replace(&mut self.state, State::StartsAt(Instant::now())) {
+            self.replaced.push(pid);
+        }
+    }
+
+    pub fn stop(&mut self) {
+        if !std::mem::replace(&mut self.is_stopping, true) {
+            self.signal(Signal::SIGTERM);
+        }
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.is_stopping && matches!(self.state, State::StartsAt(_)) && self.replaced.is_empty()
+    }
+}

@@ -1,0 +1,16 @@
+//! The operating system behind a safe interface. All `unsafe` and all Linux-only calls are here.
+#![allow(unsafe_code)]
+
+pub mod clock;
+pub mod descriptors;
+pub mod disk;
+pub mod group_sync;
+pub mod log;
+pub mod net;
+pub mod process;
+pub mod sandbox;
+pub mod signals;
+pub mod watch;
+
+mod ids;
+pub use ids::Ids;

@@ -1,0 +1,107 @@
+//! Starting programs, and the habits of a daemon.
+
+use std::fmt::Display;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitCode};
+use std::sync::mpsc;
+use std::{io, thread};
+
+use nix::sys::signal::SigSet;
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::Pid;
+
+use crate::{Ids, descriptors, log};
+
+/// Starts `command` as `ids`, in a session of its own, with named descriptors.
+/// On Linux it is killed when the calling thread ends.
+pub fn spawn(command: &mut Command, ids: Ids, passed: &[(&str, BorrowedFd<'_>)]) -> io::Result<Pid> {
+    let numbers: Vec<RawFd> = passed.iter().map(|(_, descriptor)| descriptor.as_raw_fd()).collect();
+    let names: Vec<String> =
+        passed.iter().map(|(name, descriptor)| format!("{name}={}", descriptor.as_raw_fd())).collect();
+    command.env(descriptors::VARIABLE, names.join(","));
+    let parent = Pid::this();
+    let prepare = move || {
+        for &number in &numbers {
+            // SAFETY: F_SETFD touches no memory, and `passed` keeps the descriptor open.
+            nix::errno::Errno::result(unsafe { libc::fcntl(number, libc::F_SETFD, 0) })?;
+        }
+        // No controlling terminal: it could be used to type into the admin's shell.
+        nix::unistd::setsid()?;
+        ids.assume()?;
+        // After the change of user, which clears it.
+        #[cfg(target_os = "linux")]
+        nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
+        if Pid::parent() != parent {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        }
+        Ok(SigSet::empty().thread_set_mask()?)
+    };
+    // SAFETY: `prepare` makes system calls only; it neither allocates nor locks.
+    let child = unsafe { command.pre_exec(prepare) }.spawn()?;
+    Ok(Pid::from_raw(child.id().cast_signed()))
+}
+
+/// A descriptor that becomes readable when `child` exits, on systems that have such a thing.
+pub fn exit_notice(child: &Child) -> Option<OwnedFd> {
+    #[cfg(target_os = "linux")]
+    // SAFETY: pidfd_open takes plain integers, and what it returns is a new descriptor.
+    unsafe {
+        let number = libc::syscall(libc::SYS_pidfd_open, child.id(), 0) as RawFd;
+        if number >= 0 {
+            return Some(std::os::fd::FromRawFd::from_raw_fd(number));
+        }
+    }
+    None
+}
+
+/// Runs the body of a long-lived program, and reports why it stopped.
+pub fn daemon<E: Display>(name: &'static str, body: impl FnOnce() -> Result<(), E>) -> ExitCode {
+    log::name_program(name);
+    umask(Mode::from_bits_truncate(0o077));
+    // Other processes of the same user may neither trace this one nor read its memory.
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::prctl::set_dumpable(false);
+    match body() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => log::fatal(format_args!("{error:#}")),
+    }
+}
+
+/// For programs whose threads share state: half a program is worse than a restarted one.
+pub fn exit_on_panic() {
+    std::panic::set_hook(Box::new(|panic| log::fatal(format_args!("internal error: {panic}"))));
+}
+
+/// Lets the calling thread run only when nothing more urgent wants the processor.
+pub fn lower_thread_priority() {
+    #[cfg(target_os = "linux")]
+    // SAFETY: plain integers. On Linux, "this process" means this thread.
+    unsafe {
+        libc::setpriority(libc::PRIO_PROCESS, 0, 19);
+    }
+}
+
+/// Starts threads at the priority of its maker. A thread that has lowered its own cannot.
+pub struct ThreadStarter(mpsc::Sender<Box<dyn FnOnce() + Send>>);
+
+impl ThreadStarter {
+    #[expect(clippy::new_without_default, reason = "it starts a thread")]
+    pub fn new() -> Self {
+        let (sender, bodies) = mpsc::channel();
+        thread::spawn(move || bodies.into_iter().map(thread::spawn).for_each(drop));
+        Self(sender)
+    }
+
+    pub fn start(&self, body: impl FnOnce() + Send + 'static) {
+        self.0.send(Box::new(body)).expect("its thread runs as long as the sender exists");
+    }
+}
+
+/// Bytes from the kernel's generator, fit for keys.
+pub fn random<const N: usize>() -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    // SAFETY: the pointer and length describe `bytes`.
+    nix::errno::Errno::result(unsafe { libc::getentropy(bytes.as_mut_ptr().cast(), N) })?;
+    Ok(bytes)
+}

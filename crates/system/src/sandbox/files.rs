@@ -1,0 +1,38 @@
+//! Landlock: which files a program may open.
+
+use landlock::{
+    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError,
+    Scope, path_beneath_rules,
+};
+
+use super::Sandbox;
+
+const RULES: ABI = ABI::V6;
+
+/// The first version forbids every move between directories, which a Maildir cannot do without.
+pub fn is_supported() -> bool {
+    Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(AccessFs::Refer).is_ok()
+}
+
+pub fn restrict(sandbox: &Sandbox<'_>) -> Result<(), RulesetError> {
+    if !is_supported() {
+        return Ok(());
+    }
+    let read = AccessFs::ReadFile | AccessFs::ReadDir;
+    let write = read
+        | AccessFs::WriteFile
+        | AccessFs::Truncate
+        | AccessFs::MakeReg
+        | AccessFs::MakeDir
+        | AccessFs::RemoveFile
+        | AccessFs::RemoveDir
+        | AccessFs::Refer;
+    Ruleset::default()
+        .handle_access(AccessFs::from_all(RULES))?
+        .scope(Scope::from_all(RULES))?
+        .create()?
+        .add_rules(path_beneath_rules(sandbox.read, read))?
+        .add_rules(path_beneath_rules(sandbox.write, write))?
+        .restrict_self()?;
+    Ok(())
+}
