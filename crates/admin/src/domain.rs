@@ -102,6 +102,7 @@ fn delete(site: &Site, name: &str, force: bool) -> Result<()> {
         );
         store.remove_domain(name).map(|_| domain)
     })?;
+    site.announce_change()?;
     println!("Its mail is now in {}", site.root.join(user::move_aside(Path::new(&domain.home))?).display());
     Ok(())
 }

@@ -44,6 +44,12 @@ impl Site {
         Ok(())
     }
 
+    /// Makes a change to the directory show at once.
+    pub fn announce_change(&self) -> Result<()> {
+        let announce = || std::fs::write(layout::CHANGE_NOTICE, "\n").context(layout::CHANGE_NOTICE);
+        if self.accounts.separated { announce() } else { as_user(self.accounts.qmailp, announce) }
+    }
+
     pub fn with_directory<T: Serialize + DeserializeOwned>(
         &self,
         work: impl FnOnce(&Store) -> Result<T>,

@@ -113,7 +113,8 @@ impl Command {
             Self::Quota { address, quota } => {
                 let (domain, account) =
                     change(site, &address, |store, account| store.set_quota(account, quota))?;
-                as_user(domain.owner, || Ok(maildir_of(&account).set_quota(quota)?))
+                as_user(domain.owner, || Ok(maildir_of(&account).set_quota(quota)?))?;
+                site.announce_change()
             }
             Self::Delete { address } => {
                 ensure!(
@@ -121,6 +122,7 @@ impl Command {
                     "every domain needs a postmaster; forward its mail with a .qmail file"
                 );
                 let (domain, account) = change(site, &address, Store::remove_account)?;
+                site.announce_change()?;
                 let moved = as_user(domain.owner, || move_aside(Path::new(&account.home)))?;
                 Ok(writeln!(io::stdout(), "Its mail is now in {}", site.root.join(moved).display())?)
             }
@@ -143,7 +145,7 @@ pub fn add(site: &Site, address: &str, hash: &str, quota: Quota) -> Result<()> {
         site.with_directory(|store| store.add_account(&account, Some(hash)))?,
         "{address} exists already"
     );
-    Ok(())
+    site.announce_change()
 }
 
 pub fn make_home(domain: &Domain, name: &str, quota: Quota) -> Result<Account> {

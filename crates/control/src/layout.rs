@@ -13,6 +13,8 @@ pub const RUN: &str = "run";
 pub const USERS: &str = "users";
 
 pub const SUPERVISOR_LOCK: &str = "run/supervisor.lock";
+/// Rewritten after each change to the directory, so that `smtpd` drops what it remembers.
+pub const CHANGE_NOTICE: &str = "run/changed";
 pub const DIRECTORY_SOCKET: &str = "run/directoryd";
 pub const MANAGER_SOCKET: &str = "run/queue-manager";
 pub const REMOTE_SOCKET: &str = "run/remote-send";

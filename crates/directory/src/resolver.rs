@@ -85,9 +85,13 @@ impl Resolver {
         Ok(Found::Mailbox(owner, Mailbox::Qmail { target: addressed(target, address), default_delivery }))
     }
 
-    /// The account is the longest name that the local part starts with, up to a `-` or `+`.
     fn find_hosted(&self, address: &Address) -> Result<Found> {
         let store = self.store.lock();
+        store.snapshot(|| self.find_in(&store, address))
+    }
+
+    /// The account is the longest name that the local part starts with, up to a `-` or `+`.
+    fn find_in(&self, store: &Store, address: &Address) -> Result<Found> {
         let domain = address.domain_key().to_str().ok().map(|name| store.domain(name)).transpose()?;
         let Some(Domain { name: domain, owner, home }) = domain.flatten() else { return Ok(Found::Nothing) };
         let local = address.local();

@@ -79,6 +79,16 @@ impl Store {
         open().with_context(|| format!("cannot open {}", path.display()))
     }
 
+    /// Lookups inside `read` see one state, and share one lock on the file.
+    pub fn snapshot<T>(&self, read: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.0.prepare_cached("BEGIN")?.execute([])?;
+        let result = read();
+        if !self.0.is_autocommit() {
+            self.0.prepare_cached("ROLLBACK")?.execute([])?;
+        }
+        result
+    }
+
     pub fn domain(&self, name: &str) -> Result<Option<Domain>> {
         Ok(self.0.prepare_cached(select!(domains "WHERE name = ?"))?.query_row([name], domain).optional()?)
     }

@@ -100,7 +100,7 @@ impl Directory {
         let (route, found) = self.resolver.route(address)?;
         let presence = |found| match found {
             Found::Mailbox(owner, mailbox) => {
-                self.probes.presence(&self.workers, self.permit(owner, &mailbox)?, mailbox)
+                self.probes.presence(&self.workers, self.permit(owner, &mailbox)?)
             }
             _ => Ok(Presence::Unknown),
         };

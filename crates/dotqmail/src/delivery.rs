@@ -5,10 +5,11 @@ use std::io::{self, BufRead, Read, Seek, SeekFrom, Write};
 use std::time::{Duration, Instant};
 
 use bstr::{BString, ByteSlice};
+use nextmail_ipc::mailbox::Mailbox;
 use nextmail_ipc::submit::Receipt;
 use nextmail_mail::header::HeaderScan;
 use nextmail_mail::{Address, Envelope, Outcome, Verdict};
-use nextmail_maildir::NotDelivered;
+use nextmail_maildir::{Batch, NotDelivered, Ticket};
 
 use crate::instructions::Instruction;
 use crate::program::{Ending, Finished, Program};
@@ -20,29 +21,66 @@ pub trait Services {
     fn queue(&mut self, envelope: &Envelope, message: &mut dyn Read) -> Receipt;
 }
 
-/// `time_limit` is shared by all the programs of one delivery.
-pub fn deliver(
-    plan: &Plan<'_>,
-    sender: &Address,
-    message: &mut (impl BufRead + Seek),
-    services: &mut impl Services,
-    time_limit: Duration,
-) -> Outcome {
-    let deadline = Instant::now() + time_limit;
-    let mut delivery =
-        Delivery { plan, sender, message, services, deadline, copy: None, output: BString::default() };
-    let mut outcome = delivery.follow_plan().unwrap_or_else(|outcome| outcome);
-    outcome.text.splice(..0, delivery.output.drain(..));
-    outcome.shorten();
-    outcome
+/// Deliveries that are reported together, so that their Maildir files can be synced together.
+pub struct Deliveries<S> {
+    services: S,
+    deadline: Instant,
+    batch: Batch,
+    /// A success that has a ticket, with its line, holds only once that is committed.
+    outcomes: Vec<(Outcome, Option<(Ticket, BString)>)>,
+}
+
+impl<S: Services> Deliveries<S> {
+    /// `time_limit` is shared by all their programs.
+    pub fn new(services: S, time_limit: Duration) -> Self {
+        Self {
+            services,
+            deadline: Instant::now() + time_limit,
+            batch: Batch::default(),
+            outcomes: Vec::new(),
+        }
+    }
+
+    pub fn add(&mut self, mailbox: &Mailbox, sender: &Address, message: &mut (impl BufRead + Seek)) {
+        let plan = match Plan::find(mailbox) {
+            Ok(plan) => plan,
+            Err(outcome) => return self.outcomes.push((outcome, None)),
+        };
+        let mut delivery = Delivery {
+            plan: &plan,
+            sender,
+            message,
+            all: self,
+            uncommitted: None,
+            copy: None,
+            output: BString::default(),
+        };
+        let mut outcome = delivery.follow_plan().unwrap_or_else(|outcome| outcome);
+        outcome.text.splice(..0, delivery.output.drain(..));
+        outcome.shorten();
+        let uncommitted = delivery.uncommitted;
+        self.outcomes.push((outcome, uncommitted));
+    }
+
+    /// In the order that they were added.
+    pub fn finish(mut self) -> Vec<Outcome> {
+        let settle = |(outcome, uncommitted)| commit(&mut self.batch, uncommitted).err().unwrap_or(outcome);
+        self.outcomes.into_iter().map(settle).collect()
+    }
+}
+
+fn commit(batch: &mut Batch, uncommitted: Option<(Ticket, BString)>) -> Result<(), Outcome> {
+    uncommitted
+        .map_or(Ok(()), |(ticket, line)| batch.commit(ticket).map_err(|error| unwritable(&line, &error)))
 }
 
 struct Delivery<'a, Message, S> {
     plan: &'a Plan<'a>,
     sender: &'a Address,
     message: &'a mut Message,
-    services: &'a mut S,
-    deadline: Instant,
+    all: &'a mut Deliveries<S>,
+    /// The last line's Maildir file. It is committed before anything else is done.
+    uncommitted: Option<(Ticket, BString)>,
     /// The message in a file without a name, for programs.
     copy: Option<File>,
     output: BString,
@@ -70,6 +108,7 @@ impl<Message: BufRead + Seek, S: Services> Delivery<'_, Message, S> {
         let size = self.message.seek(SeekFrom::End(0)).map_err(unreadable)?;
         let (mut files, mut programs, mut forwards) = (0, 0, Vec::new());
         for instruction in self.plan.instructions() {
+            commit(&mut self.all.batch, self.uncommitted.take())?;
             self.message.rewind().map_err(unreadable)?;
             match instruction? {
                 Instruction::Maildir(line) => {
@@ -93,9 +132,10 @@ impl<Message: BufRead + Seek, S: Services> Delivery<'_, Message, S> {
         }
         let mut report = format!("did {files}+{}+{programs}\n", forwards.len());
         if !forwards.is_empty() {
+            commit(&mut self.all.batch, self.uncommitted.take())?;
             let envelope = Envelope::new(self.plan.new_sender(self.sender)?, forwards);
             self.message.rewind().map_err(unreadable)?;
-            match self.services.queue(&envelope, &mut delivered_to.chain(&mut *self.message)) {
+            match self.all.services.queue(&envelope, &mut delivered_to.chain(&mut *self.message)) {
                 Ok(queued) => report += &format!("qp {}\n", queued.id),
                 Err(refusal) => {
                     let outcome = if refusal.is_permanent() { Outcome::failure } else { Outcome::deferral };
@@ -122,10 +162,13 @@ impl<Message: BufRead + Seek, S: Services> Delivery<'_, Message, S> {
 
     fn store_in_maildir(&mut self, line: &[u8], head: &[u8], size: u64) -> Result<(), Outcome> {
         let maildir = self.plan.maildir(line).map_err(|error| unwritable(line, &error))?;
-        maildir.deliver(head, self.message, size).map_err(|refusal| match refusal {
-            NotDelivered::OverQuota => Outcome::failure("5.2.2", "The mailbox is full."),
-            NotDelivered::Io(error) => unwritable(line, &error),
-        })
+        let ticket =
+            self.all.batch.add(&maildir, head, self.message, size).map_err(|refusal| match refusal {
+                NotDelivered::OverQuota => Outcome::failure("5.2.2", "The mailbox is full."),
+                NotDelivered::Io(error) => unwritable(line, &error),
+            })?;
+        self.uncommitted = Some((ticket, line.into()));
+        Ok(())
     }
 
     /// Returns whether the next line is wanted.
@@ -135,7 +178,7 @@ impl<Message: BufRead + Seek, S: Services> Delivery<'_, Message, S> {
             command: command.into(),
             home: target.home.clone(),
             variables: environment::variables(target, self.sender, &new_sender, self.plan.default),
-            time_limit: self.deadline.saturating_duration_since(Instant::now()),
+            time_limit: self.all.deadline.saturating_duration_since(Instant::now()),
         };
         let cannot =
             |error| Outcome::deferral("4.3.0", format_args!("Cannot run a .qmail program: {error}."));
@@ -145,7 +188,7 @@ impl<Message: BufRead + Seek, S: Services> Delivery<'_, Message, S> {
         };
         let mut copy = &*self.copy.insert(copy);
         let Finished { ending, output } =
-            copy.rewind().and_then(|()| self.services.run(&program, copy)).map_err(cannot)?;
+            copy.rewind().and_then(|()| self.all.services.run(&program, copy)).map_err(cannot)?;
         self.output.extend_from_slice(&output);
         let silent = |code| {
             if output.is_empty() { format!("A .qmail program exited with {code}.\n") } else { String::new() }

@@ -38,8 +38,9 @@ pub enum Response<Report> {
 
 #[derive(Serialize, Deserialize)]
 pub enum LocalJob {
-    /// Reports an `Outcome`.
-    Deliver { permit: Permit, sender: Address, time_limit: Duration },
+    /// Reports an `Outcome` for this and for each job just before it that said `more_follow`.
+    /// Those are sent without waiting, so each of their messages must be a single chunk.
+    Deliver { permit: Permit, sender: Address, time_limit: Duration, more_follow: bool },
     /// Has no content, and reports an `Answer<Presence>`.
     Probe { permit: Permit },
 }
@@ -73,13 +74,17 @@ impl Chunks for NoContent {
     }
 }
 
+pub fn send_job(link: &mut Link, job: &impl Serialize, content: &mut impl Chunks) -> io::Result<()> {
+    link.send(&Parcel { job, size: content.size(), first_chunk: content.chunk(0)?.as_bstr() })
+}
+
 /// Sends a job, serves its content and returns the report.
 pub fn hand_over<Report: DeserializeOwned>(
     link: &mut Link,
     job: &impl Serialize,
     content: &mut impl Chunks,
 ) -> io::Result<Report> {
-    link.send(&Parcel { job, size: content.size(), first_chunk: content.chunk(0)?.as_bstr() })?;
+    send_job(link, job, content)?;
     loop {
         match link.receive()? {
             Response::Want { offset } => link.send(&content.chunk(offset)?.as_bstr())?,

@@ -8,7 +8,7 @@ use nextmail_mail::Quota;
 use nextmail_system::Ids;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Mailbox {
     /// A user from `users/cdb`, a system account or `alias`.
     Qmail { target: Target, default_delivery: BString },
@@ -27,7 +27,7 @@ impl Mailbox {
 }
 
 /// The operands of `qmail-local`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Target {
     pub user: BString,
     pub home: BString,

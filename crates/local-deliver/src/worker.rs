@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use nextmail_control::layout;
 use nextmail_dotqmail::program::{Finished, Program};
-use nextmail_dotqmail::{Plan, Services};
+use nextmail_dotqmail::{Deliveries, Plan, Services};
 use nextmail_ipc::delivery::{Content, LocalJob};
 use nextmail_ipc::mailbox::{NewConnection, PermitKey, WantRunner};
 use nextmail_ipc::submit::{self, Receipt};
@@ -65,20 +65,22 @@ pub fn run() -> anyhow::Result<()> {
 
 impl Worker {
     fn converse(&self, mut link: Link, key: &PermitKey) -> io::Result<()> {
+        let mut unreported = None;
         loop {
             let (job, mut content) = Content::receive(&mut link)?;
             let (LocalJob::Deliver { permit, .. } | LocalJob::Probe { permit }) = &job;
             let mailbox = key.open(permit).ok_or(io::ErrorKind::PermissionDenied)?;
-            match job {
-                LocalJob::Probe { .. } => content.report(&Plan::presence(&mailbox))?,
-                LocalJob::Deliver { sender, time_limit, .. } => {
-                    let _busy = signals::busy()?;
-                    let deliver = |plan| {
-                        nextmail_dotqmail::deliver(&plan, &sender, &mut content, &mut &*self, time_limit)
-                    };
-                    let outcome = Plan::find(&mailbox).map_or_else(|outcome| outcome, deliver);
-                    content.report(&outcome)?;
-                }
+            let LocalJob::Deliver { sender, time_limit, more_follow, .. } = job else {
+                content.report(&Plan::presence(&mailbox))?;
+                continue;
+            };
+            let begin = || signals::busy().map(|busy| (Deliveries::new(self, time_limit), busy));
+            let (mut deliveries, busy) = unreported.take().map_or_else(begin, Ok)?;
+            deliveries.add(&mailbox, &sender, &mut content);
+            if more_follow {
+                unreported = Some((deliveries, busy));
+            } else {
+                content.report(&deliveries.finish())?;
             }
         }
     }

@@ -2,14 +2,15 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bstr::ByteSlice;
 use nextmail_mail::Quota;
 use nextmail_system::disk;
 
-use crate::NotDelivered;
+use crate::Maildir;
 use crate::shared::Shared;
 
 pub const FILE: &str = "maildirsize";
@@ -120,36 +121,39 @@ fn count(root: &Path) -> io::Result<Usage> {
 }
 
 /// Room that is promised to one delivery, so that parallel ones cannot overfill a mailbox together.
-pub struct Reservation<'a> {
-    shared: &'a Shared,
-    root: &'a Path,
+pub struct Reservation {
+    shared: Arc<Shared>,
+    root: PathBuf,
     size: u64,
     is_charged: bool,
 }
 
-impl<'a> Reservation<'a> {
-    /// `None` if there is no quota.
-    pub fn make(
-        shared: &'a Shared,
-        root: &'a Path,
-        imposed: Option<Quota>,
-        size: u64,
-    ) -> Result<Option<Self>, NotDelivered> {
-        if imposed.is_none() && !root.join(FILE).try_exists()? {
-            return Ok(None);
+pub enum Refusal {
+    OverQuota,
+    /// It depends on deliveries in progress, which may yet fail or have been counted twice.
+    WouldWait,
+}
+
+impl Reservation {
+    /// Gives `None` if there is no quota.
+    pub fn make(maildir: &Maildir, size: u64, may_wait: bool) -> io::Result<Result<Option<Self>, Refusal>> {
+        let root = maildir.quota_root();
+        if maildir.quota.is_none() && !root.join(FILE).try_exists()? {
+            return Ok(Ok(None));
         }
+        let shared = Shared::of(&root);
         let mut reserved = shared.reserved.lock();
         loop {
-            let Some(ledger) = Ledger::read(root, imposed, size)? else { return Ok(None) };
+            let Some(ledger) = Ledger::read(&root, maildir.quota, size)? else { return Ok(Ok(None)) };
             if ledger.room_after(*reserved) >= size {
                 *reserved = Usage { bytes: reserved.bytes + size, messages: reserved.messages + 1 };
-                return Ok(Some(Self { shared, root, size, is_charged: false }));
+                return Ok(Ok(Some(Self { shared: shared.clone(), root, size, is_charged: false })));
             }
-            if reserved.messages == 0 {
-                return Err(NotDelivered::OverQuota);
+            match reserved.messages {
+                0 => return Ok(Err(Refusal::OverQuota)),
+                _ if may_wait => shared.released.wait(&mut reserved),
+                _ => return Ok(Err(Refusal::WouldWait)),
             }
-            // Those in progress may yet fail, or have been counted twice.
-            shared.released.wait(&mut reserved);
         }
     }
 
@@ -158,7 +162,7 @@ impl<'a> Reservation<'a> {
     }
 }
 
-impl Drop for Reservation<'_> {
+impl Drop for Reservation {
     fn drop(&mut self) {
         let mut reserved = self.shared.reserved.lock();
         if self.is_charged {

@@ -10,8 +10,9 @@ fn new_maildir() -> (TempDir, Maildir) {
 }
 
 fn deliver(maildir: &Maildir, size: usize) -> bool {
-    match maildir.deliver(b"", &mut &vec![b'x'; size][..], size as u64) {
-        Ok(()) => true,
+    let mut batch = Batch::default();
+    match batch.add(maildir, b"", &mut &vec![b'x'; size][..], size as u64) {
+        Ok(ticket) => batch.commit(ticket).map(|()| true).unwrap(),
         Err(NotDelivered::OverQuota) => false,
         Err(NotDelivered::Io(error)) => panic!("{error}"),
     }
@@ -24,9 +25,10 @@ fn add_folder(maildir: &Maildir, name: &str) -> Maildir {
 }
 
 #[test]
-fn a_message_that_ends_early_leaves_nothing() {
+fn a_message_that_ends_early_or_is_not_committed_leaves_nothing() {
     let (_home, maildir) = new_maildir();
-    assert!(maildir.deliver(b"head\n", &mut &b"short"[..], 100).is_err());
+    assert!(Batch::default().add(&maildir, b"head\n", &mut &b"short"[..], 100).is_err());
+    assert!(Batch::default().add(&maildir, b"head\n", &mut &b"whole"[..], 5).is_ok());
     for part in ["tmp", "new"] {
         assert_eq!(fs::read_dir(maildir.path().join(part)).unwrap().count(), 0);
     }
@@ -41,6 +43,18 @@ fn parallel_deliveries_fill_a_quota_exactly() {
         threads.into_iter().map(|thread| thread.join().unwrap()).filter(|&fitted| fitted).count()
     });
     assert_eq!((delivered, maildir.room().unwrap()), (10, Some(0)));
+}
+
+#[test]
+fn a_batch_that_outgrows_the_quota_keeps_what_fits() {
+    let (_home, maildir) = new_maildir();
+    let (maildir, mut batch) = (maildir.with_quota(Quota { bytes: 10, messages: 0 }), Batch::default());
+    let tickets = [4, 4, 4, 2].map(|size| batch.add(&maildir, b"", &mut &b"text"[..size], size as u64).ok());
+    assert_eq!(
+        tickets.map(|ticket| ticket.is_some_and(|ticket| batch.commit(ticket).is_ok())),
+        [true, true, false, true]
+    );
+    assert_eq!(fs::read_dir(maildir.path().join("new")).unwrap().count(), 3);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use bstr::BString;
 use nextmail_control::layout;
-use nextmail_ipc::delivery::{CHUNK_BYTES, Chunks, LocalJob, RemoteJob, hand_over};
+use nextmail_ipc::delivery::{CHUNK_BYTES, Chunks, LocalJob, RemoteJob, hand_over, send_job};
 use nextmail_ipc::mailbox::{Permit, WorkerId};
 use nextmail_ipc::{Link, Pool};
 use nextmail_mail::{Envelope, Outcome, Recipient, Route, Verdict};
@@ -15,6 +15,7 @@ use nextmail_queue::{Channel, Entry, Event, Reader};
 use nextmail_system::clock;
 
 use crate::Manager;
+use crate::lanes::Done;
 use crate::message::{Message, retry_time};
 
 /// An older permit is not used, so that a change to an account shows in mail that was waiting.
@@ -24,14 +25,24 @@ const PERMIT_LIFE: Duration = Duration::from_secs(1);
 const LOCAL_GRACE: Duration = Duration::from_secs(60);
 const REMOTE_SILENCE: Duration = Duration::from_secs(6 * 3600);
 
+/// The report of a delivery that wrote one file and did nothing else.
+const ONLY_STORED: &str = "did 1+0+0\n";
+
 /// One local recipient, or remote ones at one domain.
 pub struct Job {
     pub message: Arc<Message>,
+    pub entry: Arc<Entry>,
     pub channel: Channel,
     pub lane: BString,
     pub is_fresh: bool,
     pub recipients: Vec<(usize, Route)>,
     pub permit: Option<(Permit, Instant)>,
+}
+
+impl Job {
+    pub fn may_share_slot(&self) -> bool {
+        self.channel == Channel::Local && self.entry.size <= CHUNK_BYTES as u64
+    }
 }
 
 #[derive(Default)]
@@ -65,18 +76,64 @@ impl Chunks for QueuedContent<'_> {
 }
 
 impl Manager {
-    /// Returns whether every recipient was deferred.
-    pub(crate) fn run_job(&self, mut job: Job, buffer: &mut Vec<u8>) -> bool {
-        let (entry, is_wanted) = {
+    /// Runs one job, or several local ones for the same address.
+    pub(crate) fn run_jobs(&self, mut jobs: Vec<Job>, buffer: &mut Vec<u8>) -> Done {
+        let is_stopped = |job: &mut Job| {
             let state = job.message.loaded();
-            (state.entry.clone(), !state.progress.held && !state.progress.deleted)
+            state.progress.held || state.progress.deleted
         };
-        let outcomes = if is_wanted { self.attempt_job(&mut job, &entry, buffer) } else { Vec::new() };
-        let was_deferred = outcomes.iter().all(|outcome| outcome.verdict == Verdict::Deferral);
+        jobs.extract_if(.., is_stopped).for_each(|job| self.record(job, Vec::new()));
+        let Some(channel) = jobs.first().map(|job| job.channel) else { return Done::Answered };
+        let began = clock::now();
+        let first_number = self.log.starting(channel, &jobs);
+        let reported = match channel {
+            Channel::Local => self.deliver_locally(&mut jobs, buffer),
+            Channel::Remote => self.send_remotely(&jobs[0], buffer),
+        };
+        let cause = match &reported {
+            Err(error) if Link::is_closed(error) => "the delivery program died".into(),
+            Err(error) => error.to_string(),
+            Ok(_) => "no report came back".into(),
+        };
+        let mut reported = reported.unwrap_or_default().into_iter();
+        let mut outcomes = Vec::new();
+        for job in jobs.iter().flat_map(|job| std::iter::repeat_n(job, job.recipients.len())) {
+            let mut outcome = reported
+                .next()
+                .unwrap_or_else(|| Outcome::deferral("4.3.0", format_args!("Cannot deliver: {cause}.")));
+            outcome.shorten();
+            if outcome.verdict == Verdict::Deferral
+                && began > job.entry.born.saturating_add(self.settings.lifetime)
+            {
+                outcome.verdict = Verdict::Failure;
+                outcome
+                    .text
+                    .extend(b"The message has been in the queue too long, and will not be tried again.\n");
+            }
+            outcomes.push(outcome);
+        }
+        self.log.finished(first_number, channel, &outcomes);
 
-        let mut state = job.message.loaded();
+        let done = if outcomes.iter().all(|outcome| outcome.verdict == Verdict::Deferral) {
+            Done::Deferred
+        } else if channel == Channel::Local && outcomes.iter().all(|outcome| outcome.text == ONLY_STORED) {
+            Done::Stored
+        } else {
+            Done::Answered
+        };
+        for job in jobs {
+            let own = outcomes.drain(..job.recipients.len()).collect();
+            self.record(job, own);
+        }
+        done
+    }
+
+    /// Ends a job. It has no outcomes if it was not tried.
+    fn record(&self, job: Job, outcomes: Vec<Outcome>) {
+        let (mut state, was_tried) = (job.message.loaded(), !outcomes.is_empty());
         for ((index, _), mut outcome) in job.recipients.into_iter().zip(outcomes) {
-            if outcome.verdict == Verdict::Success && !entry.envelope.recipients[index].wants_success_notice()
+            if outcome.verdict == Verdict::Success
+                && !job.entry.envelope.recipients[index].wants_success_notice()
             {
                 outcome = Outcome::new(Verdict::Success, "");
             }
@@ -85,71 +142,50 @@ impl Manager {
             }
         }
         state.jobs[job.channel as usize] -= 1;
-        if is_wanted && state.due(job.channel).is_some() {
-            state.note(Event::Due(job.channel, retry_time(job.channel, entry.born, clock::now())));
+        if was_tried && state.due(job.channel).is_some() {
+            state.note(Event::Due(job.channel, retry_time(job.channel, job.entry.born, clock::now())));
         }
         self.review(&job.message, &mut state);
-        was_deferred
     }
 
-    fn attempt_job(&self, job: &mut Job, entry: &Entry, buffer: &mut Vec<u8>) -> Vec<Outcome> {
-        let is_last_try = clock::now() > entry.born.saturating_add(self.settings.lifetime);
-        let first_number = self.log.starting(entry.id, job.channel, &job.recipients);
-        let reported = self.queue.content(entry).and_then(|reader| {
-            let content = &mut QueuedContent(reader, buffer);
-            match job.channel {
-                Channel::Local => self.deliver_locally(job, entry, content).map(|outcome| vec![outcome]),
-                Channel::Remote => self.send_remotely(job, entry, content),
-            }
-        });
-        let mut outcomes = reported.unwrap_or_else(|error| {
-            let cause =
-                if Link::is_closed(&error) { "the delivery program died".into() } else { error.to_string() };
-            vec![Outcome::deferral("4.3.0", format_args!("Cannot deliver: {cause}.")); job.recipients.len()]
-        });
-        outcomes.resize_with(job.recipients.len(), || Outcome::deferral("4.3.0", "No report came back."));
-        for outcome in &mut outcomes {
-            outcome.shorten();
-            if is_last_try && outcome.verdict == Verdict::Deferral {
-                outcome.verdict = Verdict::Failure;
-                outcome
-                    .text
-                    .extend(b"The message has been in the queue too long, and will not be tried again.\n");
-            }
-        }
-        self.log.finished(first_number, job.channel, &outcomes);
-        outcomes
-    }
-
-    fn deliver_locally(
-        &self,
-        job: &mut Job,
-        entry: &Entry,
-        content: &mut impl Chunks,
-    ) -> io::Result<Outcome> {
-        let route = &job.recipients[0].1;
-        let fresh = job.permit.take().filter(|(_, issued)| issued.elapsed() < PERMIT_LIFE);
-        let permit = match fresh.map_or_else(|| self.directory.locate(route), |(permit, _)| Ok(Ok(permit)))? {
+    fn deliver_locally(&self, jobs: &mut [Job], buffer: &mut Vec<u8>) -> io::Result<Vec<Outcome>> {
+        let fresh = jobs[0].permit.take().filter(|(_, issued)| issued.elapsed() < PERMIT_LIFE);
+        let route = &jobs[0].recipients[0].1;
+        let locate = |known: Option<Permit>| {
+            known.map_or_else(|| self.directory.locate(route), |permit| Ok(Ok(permit)))
+        };
+        let permit = match locate(fresh.map(|(permit, _)| permit))? {
             Ok(permit) => permit,
-            Err(outcome) => return Ok(outcome),
+            Err(outcome) => return Ok(vec![outcome; jobs.len()]),
         };
         let (worker, time_limit) = (permit.worker, self.settings.local_time_limit);
         let mut unused = Some(permit);
         let connect = || self.directory.worker(worker)?.with_timeout(time_limit + LOCAL_GRACE);
         self.links.local.exchange(worker, connect, |link| {
             // A worker hangs up on a permit from before the directory restarted.
-            let permit =
-                match unused.take().map_or_else(|| self.directory.locate(route), |permit| Ok(Ok(permit)))? {
-                    Ok(permit) => permit,
-                    Err(outcome) => return Ok(outcome),
-                };
-            let sender = entry.envelope.sender.sender_for(route.address());
-            hand_over(link, &LocalJob::Deliver { permit, sender, time_limit }, content)
+            let permit = match locate(unused.take())? {
+                Ok(permit) => permit,
+                Err(outcome) => return Ok(vec![outcome; jobs.len()]),
+            };
+            let request = |job: &Job, more_follow| {
+                let sender = job.entry.envelope.sender.sender_for(route.address());
+                LocalJob::Deliver { permit: permit.clone(), sender, time_limit, more_follow }
+            };
+            let (last, earlier) = jobs.split_last().expect("there is a job");
+            for job in earlier {
+                send_job(link, &request(job, true), &mut self.content(job, buffer)?)?;
+            }
+            hand_over(link, &request(last, false), &mut self.content(last, buffer)?)
         })
     }
 
-    fn send_remotely(&self, job: &Job, entry: &Entry, content: &mut impl Chunks) -> io::Result<Vec<Outcome>> {
-        let Envelope { sender, recipients, returned, envelope_id, smtputf8 } = &entry.envelope;
+    fn content<'a>(&self, job: &Job, buffer: &'a mut Vec<u8>) -> io::Result<QueuedContent<'a>> {
+        Ok(QueuedContent(self.queue.content(&job.entry)?, buffer))
+    }
+
+    fn send_remotely(&self, job: &Job, buffer: &mut Vec<u8>) -> io::Result<Vec<Outcome>> {
+        let Envelope { sender, recipients, returned, envelope_id, smtputf8 } = &job.entry.envelope;
+        let content = &mut self.content(job, buffer)?;
         let routed = |(index, route): &(usize, Route)| Recipient {
             address: route.address().clone(),
             ..recipients[*index].clone()
@@ -163,7 +199,7 @@ impl Manager {
         };
         let job = RemoteJob {
             envelope,
-            eight_bit: entry.eight_bit,
+            eight_bit: job.entry.eight_bit,
             retry_round: self.links.retry_round.load(Relaxed),
         };
         let connect = || Link::connect(layout::REMOTE_SOCKET, REMOTE_SILENCE);

@@ -160,6 +160,7 @@ impl Manager {
             let permit = permit.map(|permit| (permit, Instant::now()));
             jobs.push(Job {
                 message: message.clone(),
+                entry: state.entry.clone(),
                 channel,
                 lane,
                 is_fresh,

@@ -3,12 +3,16 @@
 //! A lane starts with a small window of deliveries at once, which grows with each answer and halves
 //! with each deferral; so one that hangs holds few slots. The last quarter of the slots is kept
 //! for fresh mail in lanes that have nothing running.
+//!
+//! A burst for one mailbox is delivered in groups, which share their syncs: after a lone message
+//! has gone at once, its lane rests for a moment, unless a full group gathers first.
 
 use std::collections::{HashMap, VecDeque};
 
 use bstr::BString;
 
 const FIRST_WINDOW: usize = 2;
+const MOST_FOLLOWERS: usize = 31;
 
 /// Retries go first at every this-many-th turn, so that steady fresh mail cannot starve them.
 const RETRY_TURN: u64 = 4;
@@ -31,6 +35,18 @@ struct Lane<Job> {
     window: usize,
     turns: u64,
     listed: [bool; 3],
+    /// The worst that any job has done while the lane has lasted.
+    worst: Option<Done>,
+    is_resting: bool,
+}
+
+/// How a job went, from best to worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Done {
+    /// It only wrote a file, so others like it may share a slot.
+    Stored,
+    Answered,
+    Deferred,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,6 +60,7 @@ impl<Job> Lane<Job> {
     fn rank(&self) -> Option<Rank> {
         match (self.fresh.is_empty(), self.retries.is_empty()) {
             _ if self.running >= self.window => None,
+            _ if self.is_resting && self.fresh.len() <= MOST_FOLLOWERS => None,
             (false, _) if self.running == 0 => Some(Rank::FirstFresh),
             (false, _) => Some(Rank::MoreFresh),
             (true, false) => Some(Rank::Retry),
@@ -68,6 +85,8 @@ impl<Job> Lanes<Job> {
             window,
             turns: 0,
             listed,
+            worst: None,
+            is_resting: false,
         });
         if is_fresh { &mut lane.fresh } else { &mut lane.retries }.push_back(job);
         self.waiting_retries += usize::from(!is_fresh);
@@ -103,17 +122,31 @@ impl<Job> Lanes<Job> {
         None
     }
 
-    pub fn finish(&mut self, key: BString, was_deferred: bool) {
+    /// Jobs to share the slot of one just popped, if the lane has done nothing but store files.
+    /// If that empties the lane, it rests, and gathers what comes next: true then.
+    pub fn pop_followers(&mut self, key: &BString, is_alike: impl Fn(&Job) -> bool) -> (Vec<Job>, bool) {
+        let lane = self.lanes.get_mut(key).expect("a lane lasts while it has a job running");
+        let most = if lane.worst == Some(Done::Stored) { MOST_FOLLOWERS } else { 0 };
+        let followers =
+            std::iter::from_fn(|| lane.fresh.pop_front_if(|job| is_alike(job))).take(most).collect();
+        let begins_rest = !lane.is_resting && lane.fresh.is_empty() && lane.worst <= Some(Done::Stored);
+        lane.is_resting |= begins_rest;
+        (followers, begins_rest)
+    }
+
+    pub fn end_rest(&mut self, key: BString) {
+        self.lanes.get_mut(&key).expect("a lane lasts while it rests").is_resting = false;
+        self.list(key);
+    }
+
+    pub fn finish(&mut self, key: BString, done: Done) {
         let lane = self.lanes.get_mut(&key).expect("a lane lasts while it has a job running");
+        lane.worst = lane.worst.max(Some(done));
         lane.running -= 1;
         self.running -= 1;
-        lane.window =
-            if was_deferred { lane.window / 2 } else { lane.window + 1 }.clamp(1, self.widest_window);
-        if lane.running == 0 && lane.fresh.is_empty() && lane.retries.is_empty() {
-            self.lanes.remove(&key);
-        } else {
-            self.list(key);
-        }
+        lane.window = if done == Done::Deferred { lane.window / 2 } else { lane.window + 1 }
+            .clamp(1, self.widest_window);
+        self.list(key);
     }
 
     fn open_ranks(&self) -> &'static [Rank] {
@@ -128,12 +161,15 @@ impl<Job> Lanes<Job> {
         }
     }
 
+    /// After any change to a lane.
     fn list(&mut self, key: BString) {
-        if let Some(lane) = self.lanes.get_mut(&key)
-            && let Some(rank) = lane.rank()
-            && !std::mem::replace(&mut lane.listed[rank as usize], true)
-        {
-            self.ready[rank as usize].push_back(key);
+        let Some(lane) = self.lanes.get_mut(&key) else { return };
+        match lane.rank() {
+            Some(rank) if !std::mem::replace(&mut lane.listed[rank as usize], true) => {
+                self.ready[rank as usize].push_back(key)
+            }
+            None if lane.running == 0 && !lane.is_resting => _ = self.lanes.remove(&key),
+            _ => {}
         }
     }
 }
@@ -163,13 +199,13 @@ mod tests {
         fill(&mut lanes, "busy", 1000, true);
         for _ in 0..50 {
             start_all(&mut lanes);
-            lanes.finish("busy".into(), false);
+            lanes.finish("busy".into(), Done::Answered);
         }
         start_all(&mut lanes);
         assert_eq!(lanes.running, 15);
         fill(&mut lanes, "other", 1, true);
         assert_eq!(start_all(&mut lanes), ["other"]);
-        (0..15).for_each(|_| lanes.finish("busy".into(), true));
+        (0..15).for_each(|_| lanes.finish("busy".into(), Done::Deferred));
         assert_eq!(start_all(&mut lanes), ["busy"]);
     }
 
@@ -178,8 +214,40 @@ mod tests {
         let mut lanes = Lanes::new(1, 1);
         fill(&mut lanes, "old", 100, false);
         fill(&mut lanes, "new", 100, true);
-        let mut next = || lanes.pop().inspect(|&key| lanes.finish(key.into(), false)).unwrap();
+        let mut next = || lanes.pop().inspect(|&key| lanes.finish(key.into(), Done::Answered)).unwrap();
         assert_eq!([next(), next(), next(), next(), next()], ["new", "new", "new", "old", "new"]);
+    }
+
+    #[test]
+    fn jobs_share_a_slot_only_in_a_lane_that_has_done_nothing_but_store() {
+        let (mut lanes, key) = (Lanes::new(1, 1), BString::from("box"));
+        fill(&mut lanes, "box", 100, true);
+        let counts = [Done::Stored, Done::Answered, Done::Stored, Done::Stored].map(|done| {
+            lanes.pop();
+            let followers = lanes.pop_followers(&key, |_| true).0.len();
+            lanes.finish(key.clone(), done);
+            followers
+        });
+        assert_eq!(counts, [0, MOST_FOLLOWERS, 0, 0]);
+    }
+
+    #[test]
+    fn a_resting_lane_gathers_jobs_and_is_forgotten_afterwards() {
+        let (mut lanes, key) = (Lanes::new(10, 10), BString::from("box"));
+        let deliver = |lanes: &mut Lanes<_>| {
+            lanes.pop()?;
+            let (followers, begins_rest) = lanes.pop_followers(&key, |_| true);
+            lanes.finish(key.clone(), Done::Stored);
+            Some((followers.len(), begins_rest))
+        };
+        fill(&mut lanes, "box", 1, true);
+        assert_eq!(deliver(&mut lanes), Some((0, true)));
+        fill(&mut lanes, "box", 5, true);
+        assert_eq!(deliver(&mut lanes), None);
+        lanes.end_rest(key.clone());
+        assert_eq!(deliver(&mut lanes), Some((4, true)));
+        lanes.end_rest(key.clone());
+        assert!(lanes.lanes.is_empty());
     }
 
     #[test]

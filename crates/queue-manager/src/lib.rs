@@ -72,6 +72,7 @@ pub fn run() -> anyhow::Result<()> {
     thread::spawn(|| manager.follow_queue());
     thread::spawn(|| manager.report_finished());
     thread::spawn(|| manager.retry_when_due());
+    thread::spawn(|| manager.slots[Channel::Local as usize].end_rests(manager));
     thread::spawn(|| manager.save_progress());
     thread::spawn(|| manager.send_notices());
     let allowance = move |uid| if uid == accounts.qmails.uid || uid == 0 { 16 } else { 0 };

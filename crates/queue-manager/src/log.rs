@@ -2,10 +2,12 @@
 
 use std::fmt::Write;
 
-use nextmail_mail::{LogText, MessageId, Outcome, Route, Verdict};
+use nextmail_mail::{LogText, MessageId, Outcome, Verdict};
 use nextmail_queue::{Channel, Entry};
 use nextmail_system::log::lines;
 use parking_lot::Mutex;
+
+use crate::delivery::Job;
 
 pub struct Log(Mutex<Counts>);
 
@@ -38,11 +40,13 @@ impl Log {
     }
 
     /// Each recipient is a delivery with a number of its own. Returns the first.
-    pub fn starting(&self, id: MessageId, channel: Channel, recipients: &[(usize, Route)]) -> u64 {
+    pub fn starting(&self, channel: Channel, jobs: &[Job]) -> u64 {
         let mut counts = self.0.lock();
         let first = counts.deliveries + 1;
         let mut text = String::new();
-        for (number, (_, route)) in (first..).zip(recipients) {
+        let routes =
+            jobs.iter().flat_map(|job| job.recipients.iter().map(|(_, route)| (job.entry.id, route)));
+        for (number, (id, route)) in (first..).zip(routes) {
             let address = LogText(route.address().as_bytes());
             let _ = writeln!(text, "starting delivery {number}: msg {id} to {} {address}", channel.name());
             counts.deliveries = number;

@@ -1,6 +1,7 @@
 //! The connection to `queue-manager`: new ids go out, and finished ones come back.
 
 use std::net::Shutdown;
+use std::time::Duration;
 use std::{io, thread};
 
 use nextmail_ipc::Link;
@@ -12,6 +13,9 @@ use parking_lot::{Condvar, Mutex};
 
 /// A manager that falls this far behind is cut off, and finds the messages by listing the queue.
 const MOST_UNSENT: usize = 500_000;
+
+/// After one piece of news, the next gathers for this long: the manager routes a batch at once.
+const GATHER: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub struct Feed {
@@ -40,6 +44,7 @@ impl Feed {
             scope.spawn(move || {
                 let mut next = Some(News::default());
                 while next.is_some_and(|news| outgoing.send(&news).is_ok()) {
+                    thread::sleep(GATHER);
                     next = self.next_news();
                 }
                 let _ = outgoing.stream().shutdown(Shutdown::Both);

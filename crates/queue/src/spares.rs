@@ -16,7 +16,7 @@ const PREFIX: &str = "spare.";
 
 /// Size classes, so that a short message does not free the blocks that a long one could use:
 /// the longest file in each, and how many to keep.
-const CLASSES: [(u64, usize); 3] = [(16 << 10, 4096), (128 << 10, 256), (2 << 20, 32)];
+const CLASSES: [(u64, usize); 3] = [(16 << 10, 4096), (128 << 10, 256), (2 << 20, 128)];
 
 pub struct Spares {
     directory: File,

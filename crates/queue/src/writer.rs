@@ -24,6 +24,9 @@ const SMALL_BYTES: usize = 96 << 10;
 const QUIET: Duration = Duration::from_secs(3);
 const LONGEST_UNWIPED: Duration = Duration::from_secs(60);
 
+/// With less room than this on the disk, no files are kept for reuse.
+const TIGHT_BYTES: u64 = 512 << 20;
+
 pub struct Writer {
     new_path: PathBuf,
     new: File,
@@ -133,6 +136,9 @@ impl Writer {
         // Not before this may a file be overwritten: a power cut could still give it its old name.
         self.journal.sync();
         spares.into_iter().for_each(|spare| self.spares.keep(spare));
+        if self.free_bytes().is_ok_and(|free| free < TIGHT_BYTES) {
+            self.spares.clear();
+        }
         withdrawn
     }
 

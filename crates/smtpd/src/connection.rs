@@ -104,9 +104,10 @@ impl Connection {
                     }
                 }
                 Action::CheckRecipient { sender, recipient } => {
-                    let links = &self.server.directory_links;
+                    let directory = &self.server.directory;
                     let verdict =
-                        policy::check(&self.settings, links, &self.client, &sender, recipient.clone()).await;
+                        policy::check(&self.settings, directory, &self.client, &sender, recipient.clone())
+                            .await;
                     if let Some(reply) = self.session.recipient_checked(verdict) {
                         self.log_refusal(&sender, Some(&recipient), &reply);
                     }

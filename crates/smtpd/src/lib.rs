@@ -3,6 +3,7 @@
 
 mod admission;
 mod connection;
+mod directory;
 mod policy;
 mod queueing;
 mod settings;
@@ -32,7 +33,7 @@ struct Server {
     settings: Watched<SmtpdSettings>,
     certificates: tls::Certificates,
     admission: admission::Admission,
-    directory_links: Pool<AsyncLink>,
+    directory: directory::Directory,
     queue_links: Pool<AsyncLink>,
     /// Every listener and session holds a receiver, so it closes when the last has ended.
     stopping: watch::Sender<bool>,
@@ -54,7 +55,7 @@ pub fn run() -> anyhow::Result<()> {
         settings,
         certificates: tls::Certificates::follow(Link::new(sockets.one::<UnixStream>(inherited::PARENT)?))?,
         admission: Default::default(),
-        directory_links: Pool::default(),
+        directory: Default::default(),
         queue_links: Pool::default(),
         stopping: watch::Sender::new(false),
     }));

@@ -2,20 +2,15 @@
 
 use std::io;
 use std::net::IpAddr;
-use std::time::Duration;
 
 use bstr::ByteSlice;
-use nextmail_control::layout;
-use nextmail_ipc::directory::{Answer, Presence, Request, Standing};
-use nextmail_ipc::{AsyncLink, Link, Pool};
+use nextmail_ipc::directory::{Presence, Standing};
 use nextmail_mail::{Address, Origin, domain};
 use nextmail_smtp::server::{Accepted, Reply};
 use nextmail_system::log;
 
 use crate::SmtpdSettings;
-
-/// Longer than the directory waits for an owner's worker.
-const DIRECTORY_WAIT: Duration = Duration::from_secs(15);
+use crate::directory::Directory;
 
 pub struct Client {
     pub ip: IpAddr,
@@ -36,7 +31,7 @@ impl Client {
 
 pub async fn check(
     settings: &SmtpdSettings,
-    directory: &Pool<AsyncLink>,
+    directory: &Directory,
     client: &Client,
     sender: &Address,
     mut address: Address,
@@ -48,9 +43,7 @@ pub async fn check(
     if address.domain().and_then(domain::literal).is_some_and(|ip| Some(ip) == client.server_ip) {
         address = Address::join(address.local(), &settings.local_ip_host);
     }
-    let asked = tokio::time::timeout(DIRECTORY_WAIT, ask(directory, &address)).await;
-    let standing =
-        asked.unwrap_or_else(|late| Err(late.into())).map_err(cannot_tell)?.map_err(cannot_tell)?;
+    let standing = directory.standing(&address).await.map_err(cannot_tell)?;
     if !client.is_trusted && !is_open_to_strangers(settings, &address, &standing).map_err(cannot_tell)? {
         return Err(Reply::new(553, "5.7.1", "This host does not relay to that address"));
     }
@@ -93,22 +86,6 @@ fn is_open_to_strangers(
         // `percenthack` has rewritten it, and both forms must pass.
         Standing::Remote(routed) => (has_no_domain || is_listed(address)?) && is_listed(routed)?,
     })
-}
-
-async fn ask(links: &Pool<AsyncLink>, address: &Address) -> io::Result<Answer<Standing>> {
-    let request = Request::Recipient(address.clone());
-    let mut idle = links.take_open(&());
-    let mut may_repeat = true;
-    loop {
-        let mut link = match idle.take() {
-            Some(link) => link,
-            None => AsyncLink::connect(layout::DIRECTORY_SOCKET).await?,
-        };
-        match link.ask(&request).await {
-            Err(error) if Link::is_closed(&error) && std::mem::take(&mut may_repeat) => {}
-            answer => return answer.inspect(|_| links.put((), link)),
-        }
-    }
 }
 
 fn cannot_tell(cause: impl std::fmt::Display) -> Reply {

@@ -47,6 +47,10 @@ fn recovery_restores_lost_and_torn_files_but_not_those_that_left() {
 fn a_reused_file_shows_nothing_old_and_a_wipe_leaves_nothing() {
     let (_directory, root, queue) = new_queue();
     let writer = Writer::open(&root).unwrap();
+    assert!(
+        writer.free_bytes().unwrap() > TIGHT_BYTES,
+        "this test needs more room in the temporary directory"
+    );
     for (old, new) in [(500, 1), (100_000, 40_000)] {
         writer.remove(&[add(&writer, &b"secret".repeat(old))]).unwrap();
         assert_eq!(fs::read_dir(root.join(TMP)).unwrap().count(), 1);

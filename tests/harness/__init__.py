@@ -1,0 +1,1 @@
+"""Real programs and real peers on loopback, for the tests, drills and benchmarks."""
