@@ -203,7 +203,7 @@ impl Draft<'_> {
         self.eight_bit = self.eight_bit || !bytes.is_ascii();
         if self.scratch.is_none() && self.size > SMALL_BYTES as u64 {
             self.scratch
-                .insert(self.writer.spares.take(self.size)?)
+                .insert(self.writer.spares.take(u64::MAX)?)
                 .write(&std::mem::take(&mut self.held))?;
         }
         match &mut self.scratch {
