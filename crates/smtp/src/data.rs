@@ -5,9 +5,16 @@ use memchr::{memchr, memchr2};
 /// From the wire. Only CRLF, dot, CRLF ends a message, however the bytes are cut.
 pub struct Decoder {
     allows_bare_lf: bool,
-    /// The last line ended in CRLF. After a bare LF, a dot is only text.
-    at_line_start: bool,
+    place: Place,
     held_cr: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    AfterCrLf,
+    /// A dot here never ends the message. Some clients stuff it and some do not.
+    AfterBareLf,
+    InLine,
 }
 
 #[derive(Debug, PartialEq)]
@@ -19,23 +26,23 @@ pub enum Decoded {
 
 impl Decoder {
     pub fn new(allows_bare_lf: bool) -> Self {
-        Self { allows_bare_lf, at_line_start: true, held_cr: false }
+        Self { allows_bare_lf, place: Place::AfterCrLf, held_cr: false }
     }
 
     /// For DATA. Returns how much it used: all but two bytes, unless it stops early.
     pub fn dotted(&mut self, input: &[u8], out: &mut Vec<u8>) -> (usize, Decoded) {
         let mut rest = input;
         let state = loop {
-            match rest {
-                [] => break Decoded::NeedInput,
-                _ if !self.at_line_start => {}
-                [b'.'] | [b'.', b'\r'] => break Decoded::NeedInput,
-                [b'.', b'\r', b'\n', after @ ..] => {
+            match (self.place, rest) {
+                (_, []) | (Place::AfterCrLf, b"." | b".\r") | (Place::AfterBareLf, b".") => {
+                    break Decoded::NeedInput;
+                }
+                (Place::AfterCrLf, [b'.', b'\r', b'\n', after @ ..]) => {
                     rest = after;
                     break Decoded::End;
                 }
-                [b'.', b'\n', ..] => {}
-                [b'.', after @ ..] => rest = after,
+                (Place::AfterCrLf, [b'.', b'\n', ..]) => {}
+                (Place::AfterCrLf, [b'.', ..]) | (Place::AfterBareLf, [b'.', b'.', ..]) => rest = &rest[1..],
                 _ => {}
             }
             let Some(after) = self.line(rest, out) else { break Decoded::BareLf };
@@ -67,10 +74,13 @@ impl Decoder {
             self.held_cr = text.ends_with(b"\r");
             out.extend_from_slice(&text[..text.len() - usize::from(self.held_cr)]);
         }
-        self.at_line_start = end.is_some() && std::mem::take(&mut self.held_cr);
-        let Some(end) = end else { return Some(&[]) };
+        let Some(end) = end else {
+            self.place = Place::InLine;
+            return Some(&[]);
+        };
+        self.place = if std::mem::take(&mut self.held_cr) { Place::AfterCrLf } else { Place::AfterBareLf };
         out.push(b'\n');
-        (self.at_line_start || self.allows_bare_lf).then(|| &input[end + 1..])
+        (self.place == Place::AfterCrLf || self.allows_bare_lf).then(|| &input[end + 1..])
     }
 }
 
@@ -148,6 +158,14 @@ mod tests {
                 let has_bare_lf = fake.replace("\r\n", "").contains('\n');
                 assert_eq!(decode(wire.as_bytes(), piece, false).1 == Decoded::BareLf, has_bare_lf);
             }
+        }
+    }
+
+    #[test]
+    fn a_dot_after_a_bare_lf_is_unstuffed_only_if_it_was_stuffed() {
+        let wire = b"a\n..stuffed\n.unstuffed\n..\n.\nz\r\n.\r\n";
+        for piece in 1..wire.len() {
+            assert_eq!(decode(wire, piece, true).0.as_bstr(), "a\n.stuffed\n.unstuffed\n.\n.\nz\n");
         }
     }
 
