@@ -77,14 +77,25 @@ fn split(parameters: &[u8]) -> impl Iterator<Item = (Vec<u8>, &[u8])> {
     pairs.map(|(name, value)| (name.to_ascii_uppercase(), value))
 }
 
+/// The colons of an IPv6 literal do not end the route.
+fn after_source_route(path: &[u8]) -> Option<&[u8]> {
+    let mut is_in_literal = false;
+    let end = path.iter().position(|&byte| {
+        is_in_literal = byte == b'[' || is_in_literal && byte != b']';
+        !is_in_literal && b":>".contains(&byte)
+    })?;
+    path[end..].strip_prefix(b":")
+}
+
 /// The address, without brackets, source route or quoting, and what follows it.
 fn path(argument: &[u8]) -> Result<(Address, &[u8]), Reply> {
     let malformed = || Reply::new(501, "5.5.2", "Write the address as FROM:<user@host> or TO:<user@host>");
-    let after_colon = argument.split_once_str(":").ok_or_else(malformed)?.1.trim_ascii_start();
-    let (mut rest, closer) =
-        after_colon.split_once_str("<").map_or((after_colon, b' '), |(_, inside)| (inside, b'>'));
+    let (mut rest, closer) = match argument.split_once_str("<") {
+        Some((_, inside)) => (inside, b'>'),
+        None => (argument.split_once_str(":").ok_or_else(malformed)?.1.trim_ascii_start(), b' '),
+    };
     if rest.starts_with(b"@") {
-        rest = rest.split_once_str(":").ok_or_else(malformed)?.1;
+        rest = after_source_route(rest).ok_or_else(malformed)?;
     }
     let (mut address, mut is_quoted, mut bytes) = (Vec::new(), false, rest.iter());
     while let Some(&byte) = bytes.next() {

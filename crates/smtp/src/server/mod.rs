@@ -292,7 +292,7 @@ impl Session {
             return self.answer(503, "5.5.1", "MAIL comes first");
         };
         // RFC 5321 §4.5.3.1.10: 452, not 552, so that the client sends the rest in another message.
-        if transaction.envelope.recipients.len() >= self.config.most_recipients {
+        if transaction.is_full(&self.config) {
             return self.answer(452, "4.5.3", "Too many recipients");
         }
         match command::rcpt(argument) {

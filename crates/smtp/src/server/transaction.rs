@@ -10,9 +10,16 @@ use crate::data::{Decoded, Decoder};
 /// What the queue and delivery put on top of a message, generously: it counts against a quota.
 const ADDED_BYTES: u64 = 1024;
 
+/// Long addresses use up the allowance sooner, so that a session's envelope stays small.
+const BYTES_PER_RECIPIENT: usize = 256;
+
+/// RFC 5321 §4.5.3.1.8.
+const FEWEST_RECIPIENTS: usize = 100;
+
 pub struct Transaction {
     pub envelope: Envelope,
     announced_size: u64,
+    recipient_bytes: usize,
     /// The most room that any recipient has.
     room: u64,
     /// `None` until the content begins.
@@ -27,7 +34,7 @@ struct Content {
 
 impl Transaction {
     pub fn new(envelope: Envelope, announced_size: u64) -> Self {
-        Self { envelope, announced_size, room: 0, content: None }
+        Self { envelope, announced_size, recipient_bytes: 0, room: 0, content: None }
     }
 
     pub fn add(&mut self, recipient: Recipient, room: Option<u64>) -> Result<(), Reply> {
@@ -36,8 +43,16 @@ impl Transaction {
             return Err(Reply::mailbox_full());
         }
         self.room = self.room.max(room);
+        self.recipient_bytes += recipient.address.as_bytes().len()
+            + recipient.original.as_ref().map_or(0, |original| original.len());
         self.envelope.recipients.push(recipient);
         Ok(())
+    }
+
+    pub fn is_full(&self, config: &Config) -> bool {
+        let count = self.envelope.recipients.len();
+        let is_bulky = self.recipient_bytes >= config.most_recipients.saturating_mul(BYTES_PER_RECIPIENT);
+        count >= config.most_recipients || is_bulky && count >= FEWEST_RECIPIENTS
     }
 
     pub fn has_content(&self) -> bool {
