@@ -12,18 +12,10 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use crate::patience::{Awaited, CROWDED_WAIT, Deadlines, PROMPT, Patience};
 use crate::policy::{self, Client};
 use crate::queueing::Queueing;
 use crate::{Server, SmtpdSettings};
-
-/// For a TLS handshake, for the rest of a command that has begun, and for the client to read a reply.
-const PROMPT: Duration = Duration::from_secs(30);
-
-/// While the server is nearly full, a stranger who is silent for this long makes way.
-const CROWDED_WAIT: Duration = Duration::from_secs(10);
-
-/// A message gets `timeoutsmtpd`, and a second more for each this many bytes.
-const SLOWEST_BYTES_PER_SECOND: u64 = 1000;
 
 const COMMAND_BUFFER: usize = 2 << 10;
 const CONTENT_BUFFER: usize = 64 << 10;
@@ -73,7 +65,7 @@ impl Connection {
     async fn converse(&mut self, stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> io::Result<Action> {
         let mut queueing = Queueing::new(&self.server.queue_links, self.client.origin());
         let (mut input, mut used) = (Vec::with_capacity(COMMAND_BUFFER), 0);
-        let (mut line_began, mut message_began) = (None, None);
+        let mut patience = Patience::new(self.settings.timeout, Instant::now());
         loop {
             let (more, action) = self.session.step(&input[used..], clock::now());
             used += more;
@@ -81,32 +73,22 @@ impl Connection {
                 Action::NeedInput => {
                     input.drain(..used);
                     self.flush(stream).await?;
-                    let (now, received) = (Instant::now(), self.session.received_bytes());
-                    let is_in_line = received.is_none() && !input.is_empty();
-                    line_began = is_in_line.then(|| line_began.filter(|_| used == 0).unwrap_or(now));
-                    message_began = received.map(|_| message_began.unwrap_or(now));
-                    let earned = Duration::from_secs(received.unwrap_or(0) / SLOWEST_BYTES_PER_SECOND);
-                    let deadlines = [
-                        line_began.map(|began| began + PROMPT),
-                        message_began.map(|began| began + self.settings.timeout + earned),
-                    ];
-                    let deadline =
-                        deadlines.into_iter().flatten().fold(now + self.settings.timeout, Instant::min);
-                    input.reserve(
-                        if received.is_some() { CONTENT_BUFFER } else { COMMAND_BUFFER }
-                            .saturating_sub(input.len())
-                            .max(512),
-                    );
+                    let (awaited, buffer) = match self.session.received_bytes() {
+                        Some(received) => (Awaited::Content { received }, CONTENT_BUFFER),
+                        None if input.is_empty() => (Awaited::Command, COMMAND_BUFFER),
+                        None => (Awaited::RestOfLine { is_new: used > 0 }, COMMAND_BUFFER),
+                    };
+                    let deadlines = patience.deadlines(awaited, Instant::now());
+                    input.reserve(buffer.saturating_sub(input.len()).max(512));
                     used = 0;
-                    if let Some(farewell) = self.read(stream, &mut input, deadline).await? {
+                    if let Some(farewell) = self.read(stream, &mut input, deadlines).await? {
                         self.session.say(&farewell);
                         return self.close(stream).await;
                     }
                 }
                 Action::CheckRecipient { sender, recipient } => {
-                    let directory = &self.server.directory;
                     let verdict =
-                        policy::check(&self.settings, directory, &self.client, &sender, recipient.clone())
+                        policy::check(self.server, &self.settings, &self.client, &sender, recipient.clone())
                             .await;
                     if let Some(reply) = self.session.recipient_checked(verdict) {
                         self.log_refusal(&sender, Some(&recipient), &reply);
@@ -117,11 +99,11 @@ impl Connection {
                     self.session.content.clear();
                 }
                 Action::Commit(envelope) => {
-                    message_began = None;
                     self.commit(&mut queueing, envelope).await;
+                    patience.message_committed(Instant::now());
                 }
                 Action::Cancel(refusal) => {
-                    message_began = None;
+                    patience.message_cancelled();
                     queueing.cancel();
                     refusal.iter().for_each(|(sender, reply)| self.log_refusal(sender, None, reply));
                 }
@@ -136,7 +118,7 @@ impl Connection {
         &mut self,
         stream: &mut (impl AsyncRead + Unpin),
         input: &mut Vec<u8>,
-        deadline: Instant,
+        mut deadlines: Deadlines,
     ) -> io::Result<Option<Reply>> {
         let may_stop = self.session.is_between_messages();
         loop {
@@ -146,16 +128,17 @@ impl Connection {
                 amount = stream.read_buf(input) => {
                     return if amount? == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(None) };
                 }
-                () = sleep_until(deadline.min(Instant::now() + CROWDED_WAIT)) => {}
+                () = sleep_until(deadlines.usual.min(deadlines.crowded)) => {}
             }
             if may_stop && *self.stopping.borrow() {
                 return Ok(Some(Reply::new(421, "4.3.2", "Shutting down; try again later")));
             }
-            if Instant::now() >= deadline
+            if Instant::now() >= deadlines.usual
                 || !self.client.is_trusted && self.server.admission.is_crowded(&self.settings)
             {
                 return Ok(Some(Reply::new(451, "4.4.2", "Timed out")));
             }
+            deadlines.crowded = Instant::now() + CROWDED_WAIT;
         }
     }
 

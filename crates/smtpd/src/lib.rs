@@ -4,21 +4,22 @@
 mod admission;
 mod connection;
 mod directory;
+mod patience;
 mod policy;
 mod queueing;
 mod settings;
 mod tls;
 
 use std::io::Write;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use nextmail_control::{Watched, layout};
 use nextmail_ipc::{AsyncLink, Link, Pool, inherited};
 use nextmail_system::descriptors::Inherited;
-use nextmail_system::log;
 use nextmail_system::sandbox::Sandbox;
+use nextmail_system::{log, net};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -35,6 +36,8 @@ struct Server {
     admission: admission::Admission,
     directory: directory::Directory,
     queue_links: Pool<AsyncLink>,
+    /// As they were at the start: the sandbox hides later changes.
+    own_addresses: Vec<IpAddr>,
     /// Every listener and session holds a receiver, so it closes when the last has ended.
     stopping: watch::Sender<bool>,
 }
@@ -49,6 +52,7 @@ pub fn run() -> anyhow::Result<()> {
     }
     // Counted first: it reads files that the sandbox hides.
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2);
+    let own_addresses = net::own_addresses().unwrap_or_default();
     Sandbox { read: &[layout::CONTROL], write: &[], network: false }.enter()?;
 
     let server: &Server = Box::leak(Box::new(Server {
@@ -57,6 +61,7 @@ pub fn run() -> anyhow::Result<()> {
         admission: Default::default(),
         directory: Default::default(),
         queue_links: Pool::default(),
+        own_addresses,
         stopping: watch::Sender::new(false),
     }));
     let mut runtime = match threads {

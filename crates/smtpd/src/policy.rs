@@ -9,8 +9,7 @@ use nextmail_mail::{Address, Origin, domain};
 use nextmail_smtp::server::{Accepted, Reply};
 use nextmail_system::log;
 
-use crate::SmtpdSettings;
-use crate::directory::Directory;
+use crate::{Server, SmtpdSettings};
 
 pub struct Client {
     pub ip: IpAddr,
@@ -30,8 +29,8 @@ impl Client {
 }
 
 pub async fn check(
+    server: &Server,
     settings: &SmtpdSettings,
-    directory: &Directory,
     client: &Client,
     sender: &Address,
     mut address: Address,
@@ -40,10 +39,11 @@ pub async fn check(
     if [Some(sender.key()), sender_domain].iter().flatten().any(|key| settings.bad_senders.contains(key)) {
         return Err(Reply::new(553, "5.7.1", "Mail from that sender is refused here"));
     }
-    if address.domain().and_then(domain::literal).is_some_and(|ip| Some(ip) == client.server_ip) {
+    let is_own = |ip| Some(ip) == client.server_ip || server.own_addresses.contains(&ip);
+    if address.domain().and_then(domain::literal).is_some_and(is_own) {
         address = Address::join(address.local(), &settings.local_ip_host);
     }
-    let standing = directory.standing(&address).await.map_err(cannot_tell)?;
+    let standing = server.directory.standing(&address).await.map_err(cannot_tell)?;
     if !client.is_trusted && !is_open_to_strangers(settings, &address, &standing).map_err(cannot_tell)? {
         return Err(Reply::new(553, "5.7.1", "This host does not relay to that address"));
     }
