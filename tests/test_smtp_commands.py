@@ -1,6 +1,7 @@
 """The SMTP dialogue: its order, its syntax, its parameters and the Received line."""
 
 import re
+import signal
 
 import pytest
 
@@ -133,6 +134,16 @@ def test_dsn_parameters_shape_the_report(site: Site) -> None:
     assert re.search(rb"Original-Recipient: rfc822; ?robert@old.test\n", report)
     assert b"Action: delivered\n" in report
     assert b"Subject: hello\n" in report and b"Hello." not in report
+
+
+def test_a_shutdown_dismisses_idle_clients_and_lets_a_message_finish(site: Site) -> None:
+    site.add_user("alice")
+    with Wire(site) as idle, Wire(site) as sending:
+        sending.begin_data()
+        site.signal(signal.SIGTERM)
+        assert idle.reply() == 421
+        sending.send(MESSAGE + b".\r\n")
+        assert sending.replies(2) == [250, 421]
 
 
 @pytest.mark.root

@@ -89,6 +89,15 @@ def test_unknown_users_are_refused_even_to_trusted_clients(site: Site) -> None:
     expect(site, {f"bob@{DOMAIN}": 250})
 
 
+def test_a_lookup_that_fails_defers(site: Site) -> None:
+    table = site.root / "users/cdb"
+    table.write_bytes(b"damaged")
+    table.chmod(0o644)
+    expect(site, {f"no-such-user@{HOST}": 451})
+    table.unlink()
+    expect(site, {f"no-such-user@{HOST}": 550})
+
+
 def test_aliases_and_catch_alls_count_as_users(site: Site) -> None:
     domain_home = site.add_user("alice").parents[1]
     write_as_owner(domain_home / ".qmail-sales", f"&{ALICE}\n")
