@@ -1,7 +1,7 @@
-//! Landlock: which files a program may open.
+//! Landlock: which files a program may open, and whether it may use TCP.
 
 use landlock::{
-    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError,
+    ABI, Access, AccessFs, AccessNet, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError,
     Scope, path_beneath_rules,
 };
 
@@ -27,8 +27,12 @@ pub fn restrict(sandbox: &Sandbox<'_>) -> Result<(), RulesetError> {
         | AccessFs::RemoveFile
         | AccessFs::RemoveDir
         | AccessFs::Refer;
-    Ruleset::default()
-        .handle_access(AccessFs::from_all(RULES))?
+    let mut ruleset = Ruleset::default().handle_access(AccessFs::from_all(RULES))?;
+    if !sandbox.network {
+        // seccomp refuses new sockets, but an inherited one could be disconnected and used to dial out.
+        ruleset = ruleset.handle_access(AccessNet::from_all(RULES))?;
+    }
+    ruleset
         .scope(Scope::from_all(RULES))?
         .create()?
         .add_rules(path_beneath_rules(sandbox.read, read))?

@@ -19,7 +19,7 @@ const ALLOWED: &[c_long] = &[
     SYS_inotify_init1, SYS_inotify_add_watch,
     // Sockets
     SYS_socketpair, SYS_connect, SYS_accept4, SYS_shutdown, SYS_getsockname, SYS_getpeername, SYS_getsockopt,
-    SYS_setsockopt, SYS_sendto, SYS_sendmsg, SYS_sendmmsg, SYS_recvfrom, SYS_recvmsg,
+    SYS_setsockopt, SYS_recvfrom, SYS_recvmsg,
     // Waiting
     SYS_ppoll, SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_eventfd2, SYS_futex, SYS_sched_yield,
     SYS_nanosleep, SYS_clock_nanosleep, SYS_restart_syscall,
@@ -60,6 +60,10 @@ pub fn restrict(network: bool) -> Result<(), seccompiler::Error> {
     rules.insert(SYS_socket, any_of(0, families.iter().map(|&family| family as u64))?);
     if network {
         rules.insert(SYS_bind, Vec::new());
+    }
+    // Fast Open connects without `connect`, which is the call that Landlock watches.
+    for (call, flags) in [(SYS_sendto, 3), (SYS_sendmsg, 2), (SYS_sendmmsg, 3)] {
+        rules.insert(call, vec![rule(flags, SeccompCmpOp::MaskedEq(MSG_FASTOPEN as u64), 0)?]);
     }
     rules.insert(SYS_ioctl, any_of(1, [FIONBIO as _, FIONREAD as _])?);
     rules.insert(SYS_prctl, any_of(0, [PR_SET_NAME as u64])?);
