@@ -14,7 +14,7 @@ const MAGIC: &str = "nextmail-queue";
 const VERSION: u32 = 1;
 const FOOTER_BYTES: usize = "nextmail-queue 001 00000000000000000000 00000000 00000000\n".len();
 const CHECKSUM_BYTES: usize = "00000000\n".len();
-const MOST_TRAILER_BYTES: u64 = 128 << 20;
+pub(crate) const MOST_TRAILER_BYTES: u64 = 128 << 20;
 
 /// All that the queue knows of a message when it takes it.
 #[derive(Clone, Debug, PartialEq)]

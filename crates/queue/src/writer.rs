@@ -13,6 +13,7 @@ use nextmail_system::group_sync::GroupSync;
 use nextmail_system::{clock, disk, log};
 
 use crate::Entry;
+use crate::entry::MOST_TRAILER_BYTES;
 use crate::journal::{Journal, Record};
 use crate::spares::{Scratch, Spares};
 use crate::store::{JOURNAL, NEW, TMP};
@@ -81,7 +82,8 @@ impl Writer {
             Record::Queued(id, file) if !left.contains(&id) => {
                 waiting.push(id);
                 if fs::read(self.path(id)).is_ok_and(|found| found == file) {
-                    return Ok(());
+                    // After a failed sync the cache has bytes that the disk lacks, and calls them clean.
+                    return File::options().write(true).open(self.path(id))?.write_all_at(file, 0);
                 }
                 self.unlink(id)?;
                 let mut scratch = self.spares.take(0)?;
@@ -117,7 +119,6 @@ impl Writer {
 
     /// Takes messages out of the queue. After this, no crash brings them back.
     pub fn remove(&self, ids: &[MessageId]) -> io::Result<()> {
-        self.changes.fetch_add(1, Relaxed);
         let Some(hold) = self.journal.append(&ids.iter().map(|&id| Record::Left(id)).collect::<Vec<_>>())
         else {
             ids.iter().try_for_each(|&id| self.unlink(id))?;
@@ -136,6 +137,8 @@ impl Writer {
         // Not before this may a file be overwritten: a power cut could still give it its old name.
         self.journal.sync();
         spares.into_iter().for_each(|spare| self.spares.keep(spare));
+        // Counted last, so that a wipe which has seen the count has also seen these files.
+        self.changes.fetch_add(1, Relaxed);
         if self.free_bytes().is_ok_and(|free| free < TIGHT_BYTES) {
             self.spares.clear();
         }
@@ -202,9 +205,7 @@ impl Draft<'_> {
         self.hasher.update(bytes);
         self.eight_bit = self.eight_bit || !bytes.is_ascii();
         if self.scratch.is_none() && self.size > SMALL_BYTES as u64 {
-            self.scratch
-                .insert(self.writer.spares.take(u64::MAX)?)
-                .write(&std::mem::take(&mut self.held))?;
+            self.scratch.insert(self.writer.spares.take(u64::MAX)?).write(&std::mem::take(&mut self.held))?;
         }
         match &mut self.scratch {
             Some(scratch) => scratch.write(bytes)?,
@@ -233,7 +234,11 @@ impl Draft<'_> {
     pub fn commit(self, uid: u32, origin: Origin, envelope: Envelope) -> io::Result<()> {
         let Self { writer, id, born, held: mut bytes, scratch, size, hasher, eight_bit } = self;
         let entry = Entry { id, born, uid, origin, envelope, eight_bit, size, checksum: hasher.finalize() };
+        let trailer_start = bytes.len();
         entry.write_trailer(&mut bytes);
+        if (bytes.len() - trailer_start) as u64 >= MOST_TRAILER_BYTES {
+            return Err(io::Error::other("the envelope is too large to be read back"));
+        }
         let is_small = scratch.is_none() && bytes.len() < 2 * SMALL_BYTES;
         let mut scratch = scratch.map_or_else(|| writer.spares.take(bytes.len() as u64), Ok)?;
         scratch.write(&bytes)?;
