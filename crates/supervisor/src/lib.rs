@@ -3,6 +3,7 @@
 
 mod certificates;
 mod daemon;
+mod reserve;
 mod sockets;
 
 use std::fs::File;
@@ -57,7 +58,8 @@ pub fn run() -> anyhow::Result<()> {
     let listeners = Reloadable::<Listeners>::load()?;
     let mut ports = Ports::default();
     ports.update(&listeners.current())?;
-    let daemons = Kind::ALL.into_iter().map(|kind| Daemon::new(kind, &accounts)).collect::<Result<_, _>>()?;
+    let daemons =
+        reserve::lend_to(|| Kind::ALL.into_iter().map(|kind| Daemon::new(kind, &accounts)).collect())?;
     let (events, inbox) = mpsc::channel();
     let mut supervisor =
         Supervisor { accounts, listeners, ports, daemons, events: events.clone(), drain_deadline: None };
