@@ -1,10 +1,14 @@
 """A file system of its own on a loop device, which can fill up or lose its power. Needs root."""
 
+import errno
+import os
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 from typing import Self
+
+from harness.system import wait_for
 
 FORMAT = {
     # Nothing is left for the kernel to initialise in the background, and no blocks are kept for root.
@@ -35,7 +39,33 @@ class LoopDisk:
         subprocess.run(["mount", "-o", "loop", self.image, self.path], check=True)
 
     def unmount(self) -> None:
-        subprocess.run(["umount", self.path], check=True)
+        # Killed processes take a moment to let go of their files.
+        command = ["umount", str(self.path)]
+        wait_for(lambda: subprocess.run(command, capture_output=True).returncode == 0, "the disk to be free")
+
+    def sync(self) -> None:
+        subprocess.run(["sync", "--file-system", self.path], check=True)
+
+    def fill(self, leave: int = 0) -> None:
+        """Takes all the room but `leave` bytes."""
+        with (self.path / "filler").open("ab", buffering=0) as filler:
+            size = filler.tell()
+            for step in (16 << 20, 1 << 20, 64 << 10, 4 << 10):
+                # Syncing gives back the blocks that were only set aside.
+                self.sync()
+                try:
+                    while True:
+                        os.posix_fallocate(filler.fileno(), size, step)
+                        size += step
+                except OSError as error:
+                    if error.errno != errno.ENOSPC:
+                        raise
+            if leave:
+                filler.truncate(size - leave)
+
+    def make_room(self) -> None:
+        os.truncate(self.path / "filler", 0)
+        self.sync()
 
     def cut_power(self) -> None:
         """Whatever has not reached the disk is lost, and all I/O fails until it is mounted again."""
