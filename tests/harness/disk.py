@@ -42,6 +42,11 @@ class LoopDisk:
         # Killed processes take a moment to let go of their files.
         command = ["umount", str(self.path)]
         wait_for(lambda: subprocess.run(command, capture_output=True).returncode == 0, "the disk to be free")
+        # A mount namespace made meanwhile keeps a copy of the mount until its directory goes, and the
+        # next mount would join that dead file system instead of recovering it.
+        self.path.rmdir()
+        self.path.mkdir()
+        wait_for(lambda: not subprocess.check_output(["losetup", "-j", self.image]), "the loop device to go")
 
     def sync(self) -> None:
         subprocess.run(["sync", "--file-system", self.path], check=True)
