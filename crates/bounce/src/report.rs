@@ -26,14 +26,15 @@ pub fn write(
 ) -> io::Result<Vec<u8>> {
     let (copy, is_whole) = copy(notice, settings, original)?;
     let boundary = format!("{:032x}", u128::from_le_bytes(process::random()?));
-    let subject = if notice.failed.is_empty() { "delivery notice" } else { "failure notice" };
+    let subject = if notice.failed.is_empty() { "success notice" } else { "failure notice" };
     let copy_type = if is_whole { "message/rfc822" } else { "text/rfc822-headers" };
     let explanation = explanation(notice, settings, is_whole);
     let encoding = |is_ascii| if is_ascii { "" } else { "Content-Transfer-Encoding: 8bit\n" };
     // No preamble: ezmlm passes over paragraphs that start with "--", and then wants the greeting.
+    // The small "s" matters: ezmlm-weed throws away whatever has "Auto-Submitted:", spelt just so.
     let head = format!(
         "Date: {date}\nFrom: {from}\nTo: {to}\nSubject: {subject}\nMessage-ID: <{id}.{unique}@{me}>\n\
-         Auto-Submitted: auto-replied\nMIME-Version: 1.0\n\
+         Auto-submitted: auto-replied\nMIME-Version: 1.0\n\
          Content-Type: multipart/report; report-type=delivery-status;\n boundary=\"{boundary}\"\n{outer}\n\
          --{boundary}\nContent-Type: text/plain; charset=utf-8\n{first}\n{explanation}\n\
          --{boundary}\nContent-Type: message/delivery-status\n\n{status}\n\
@@ -142,7 +143,7 @@ fn recipient_fields(text: &mut String, recipient: &Recipient, outcome: &Outcome)
 /// RFC 6533 §3: an international address, in the 7-bit form that a plain report can carry.
 fn typed_address(kind: &[u8], address: &[u8]) -> String {
     if address.is_ascii() {
-        return format!("{}; {}", ascii(kind), ascii(address));
+        return ascii(&[kind, b"; ", address].concat());
     }
     let escape = |c: char| match c {
         '!'..='~' if !"\\+=".contains(c) => c.to_string(),
