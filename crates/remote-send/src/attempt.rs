@@ -58,7 +58,8 @@ impl Sender {
         is_by_mx: bool,
         transaction: &mut Transaction<'_, '_>,
     ) -> Result<(), HostFailure> {
-        candidates.retain(|candidate| !self.back_off.is_skipped(candidate.address));
+        let is_skipped = |candidate: &mut Candidate| self.back_off.is_skipped(candidate.address);
+        let best_skipped = candidates.extract_if(.., is_skipped).map(|skipped| skipped.preference).min();
         candidates
             .sort_by_cached_key(|candidate| (candidate.preference, !self.hosts.has_idle(candidate.address)));
         let mut reported: Option<HostFailure> = None;
@@ -68,7 +69,9 @@ impl Sender {
             };
             // We have reached ourselves. Hosts that are no better must not be tried.
             if failure.outcome.verdict == Verdict::Failure {
-                return Err(reported.unwrap_or(failure));
+                let has_better = best_skipped.is_some_and(|skipped| skipped < candidate.preference);
+                reported = reported.or((!has_better).then_some(failure));
+                break;
             }
             // A server's own words say more than a failure to reach the next.
             if reported

@@ -26,6 +26,8 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Stream for T {}
 pub struct Connection {
     pub address: SocketAddr,
     pub opened: Instant,
+    /// Whether a transaction has begun on it.
+    pub was_used: bool,
     pub extensions: Extensions,
     /// What the server calls itself.
     pub server_name: BString,
@@ -61,6 +63,7 @@ impl Connection {
             stream: Box::new(stream.map_err(|error| NotOpened::Other(unreachable(&error)))?),
             address,
             opened: Instant::now(),
+            was_used: false,
             extensions: Extensions::default(),
             server_name: BString::default(),
             host,

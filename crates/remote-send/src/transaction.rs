@@ -11,7 +11,9 @@ use crate::connection::Connection;
 use crate::content::Content;
 
 const CLOSING: u16 = 421;
-const TOO_MANY_RECIPIENTS: u16 = 452;
+
+/// RFC 5321 §4.5.3.1.10: the second is RFC 821's. If it means a full mailbox, it comes again.
+const TOO_MANY_RECIPIENTS: [u16; 2] = [452, 552];
 
 pub enum Ended {
     /// The server answered for each recipient, but for those it asked to have sent again.
@@ -64,8 +66,14 @@ impl Transaction<'_, '_> {
         }
 
         let reply = connection.ask(&commands[0]).await?;
+        let was_used = std::mem::replace(&mut connection.was_used, true);
         if !reply.is_positive() {
-            return Ok(self.refused(connection, &offered, "does not like sender", &reply));
+            let what = "does not like sender";
+            // It may be a parting word to an old connection, so only a new one can bounce the message.
+            return Ok(match was_used {
+                true => Ended::Failed(connection.outcome(Verdict::Deferral, what, &reply)),
+                false => self.refused(connection, &offered, what, &reply),
+            });
         }
         let (mut accepted, mut put_off) = (Vec::new(), Vec::new());
         for (&index, command) in offered.iter().zip(&commands[1..]) {
@@ -74,7 +82,9 @@ impl Transaction<'_, '_> {
             match reply.code {
                 200..300 => accepted.push(index),
                 CLOSING => return Ok(Ended::Failed(outcome())),
-                TOO_MANY_RECIPIENTS if !accepted.is_empty() => put_off.push((index, outcome())),
+                code if TOO_MANY_RECIPIENTS.contains(&code) && !accepted.is_empty() => {
+                    put_off.push((index, Outcome { verdict: Verdict::Deferral, ..outcome() }));
+                }
                 _ => self.outcomes[index] = Some(outcome()),
             }
         }
