@@ -1,5 +1,6 @@
 //! Running one job: handing the message to `local-deliver` or `remote-send`, and taking the report.
 
+use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -10,7 +11,7 @@ use nextmail_control::layout;
 use nextmail_ipc::delivery::{CHUNK_BYTES, Chunks, LocalJob, RemoteJob, hand_over, send_job};
 use nextmail_ipc::mailbox::{Permit, WorkerId};
 use nextmail_ipc::{Link, Pool};
-use nextmail_mail::{Envelope, Outcome, Recipient, Route, Verdict};
+use nextmail_mail::{Envelope, MessageId, Outcome, Recipient, Route, Verdict};
 use nextmail_queue::{Channel, Entry, Event, Reader};
 use nextmail_system::clock;
 
@@ -126,6 +127,13 @@ impl Manager {
             self.record(job, own);
         }
         done
+    }
+
+    /// Ends the jobs of these messages that have not started. Their turn may be hours away.
+    pub(crate) fn withdraw_jobs(&'static self, ids: &HashSet<MessageId>) {
+        for job in self.slots.iter().flat_map(|slots| slots.withdraw(self, ids)) {
+            self.record(job, Vec::new());
+        }
     }
 
     /// Ends a job. It has no outcomes if it was not tried.

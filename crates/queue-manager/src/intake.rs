@@ -46,7 +46,6 @@ impl Manager {
 
     /// Finds the messages that arrived while we were not following the queue. It opens none.
     pub(crate) fn scan(&self) -> io::Result<()> {
-        self.schedule.begin_scan();
         // Listed first: a progress file that has no message in the later list is an orphan.
         let mut tried: HashSet<MessageId> = self.queue.ids_with_progress()?.into_iter().collect();
         let mut ids = self.queue.ids()?;

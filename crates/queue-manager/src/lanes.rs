@@ -134,6 +134,23 @@ impl<Job> Lanes<Job> {
         (followers, begins_rest)
     }
 
+    /// Takes out waiting jobs, wherever they stand.
+    pub fn withdraw(&mut self, is_chosen: impl Fn(&Job) -> bool) -> Vec<Job> {
+        let (mut chosen, mut changed) = (Vec::new(), Vec::new());
+        for (key, lane) in &mut self.lanes {
+            let (chosen_before, retries_before) = (chosen.len(), lane.retries.len());
+            for waiting in [&mut lane.fresh, &mut lane.retries] {
+                let (taken, kept): (VecDeque<_>, _) = waiting.drain(..).partition(&is_chosen);
+                chosen.extend(taken);
+                *waiting = kept;
+            }
+            self.waiting_retries -= retries_before - lane.retries.len();
+            changed.extend((chosen.len() > chosen_before).then(|| key.clone()));
+        }
+        changed.into_iter().for_each(|key| self.list(key));
+        chosen
+    }
+
     pub fn end_rest(&mut self, key: BString) {
         self.lanes.get_mut(&key).expect("a lane lasts while it rests").is_resting = false;
         self.list(key);

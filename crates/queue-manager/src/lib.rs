@@ -88,8 +88,8 @@ pub fn run() -> anyhow::Result<()> {
             _ => break,
         }
     }
-    manager.log.exiting_soon();
     manager.slots.iter().for_each(slots::Slots::close);
+    manager.log.exiting_soon();
     manager.slots.iter().for_each(slots::Slots::wait_until_idle);
     manager.settling.wait_until_idle();
     manager.feed.wait_until_idle();
@@ -98,20 +98,25 @@ pub fn run() -> anyhow::Result<()> {
 }
 
 impl Manager {
-    fn take_orders(&self, mut link: Link) -> io::Result<()> {
+    fn take_orders(&'static self, mut link: Link) -> io::Result<()> {
         loop {
             let Ordered { order, ids } = link.receive()?;
-            if matches!(order, Order::Retry | Order::Release) {
+            let is_to_try = matches!(order, Order::Retry | Order::Release);
+            if is_to_try {
                 self.links.end_back_off();
             }
-            for id in ids {
+            for &id in &ids {
                 // One that is not in memory will find the order in its progress file.
                 if let Some(message) = self.schedule.in_memory(id)
                     && let Some(state) = &mut *message.state.lock()
                 {
                     state.progress.apply(Event::Ordered(order));
                 }
-                self.schedule.wake(id);
+                // Forced, since a retry time that we were still saving may follow the order in the file.
+                self.schedule.wake(id, is_to_try);
+            }
+            if !is_to_try {
+                self.withdraw_jobs(&ids.into_iter().collect());
             }
             link.send(&())?;
         }

@@ -24,7 +24,7 @@ pub struct Schedule {
 struct Inner {
     messages: BTreeMap<MessageId, Tracked>,
     timeline: BTreeSet<(u64, MessageId)>,
-    /// Whether the admin has made everything due since the running scan began.
+    /// Whether the admin has made everything due, which holds for what a scan has yet to find.
     all_due: bool,
 }
 
@@ -62,10 +62,6 @@ impl Schedule {
         self.inner.lock().messages.get(&id)?.in_memory.upgrade()
     }
 
-    pub fn begin_scan(&self) {
-        self.inner.lock().all_due = false;
-    }
-
     pub fn knows(&self, id: MessageId) -> bool {
         self.inner.lock().messages.contains_key(&id)
     }
@@ -95,9 +91,9 @@ impl Schedule {
     }
 
     /// Has the message looked at now, even if no scan has found it yet.
-    pub fn wake(&self, id: MessageId) {
+    pub fn wake(&self, id: MessageId, is_forced: bool) {
         let mut inner = self.inner.lock();
-        inner.messages.entry(id).or_default();
+        inner.messages.entry(id).or_default().forced |= is_forced;
         inner.set_due(id, Some(0));
         self.sooner.notify_one();
     }

@@ -1,10 +1,11 @@
 //! The threads that run one channel's jobs. They are started as the load needs them.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use bstr::BString;
+use nextmail_mail::MessageId;
 use nextmail_queue::Channel;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
@@ -58,6 +59,13 @@ impl Slots {
         let (lane, is_fresh) = (job.lane.clone(), job.is_fresh);
         inner.lanes.push(lane, job, is_fresh);
         self.call_thread(manager, &mut inner);
+    }
+
+    pub fn withdraw(&'static self, manager: &'static Manager, ids: &HashSet<MessageId>) -> Vec<Job> {
+        let mut inner = self.inner.lock();
+        let jobs = inner.lanes.withdraw(|job| ids.contains(&job.entry.id));
+        self.call_thread(manager, &mut inner);
+        jobs
     }
 
     pub fn waiting_retries(&self) -> usize {

@@ -34,8 +34,12 @@ impl Selection {
     pub fn required(self) -> Result<Self> {
         let is_given = self.all || !self.ids.is_empty() || self.sender.is_some() || self.domain.is_some();
         ensure!(is_given, "say which messages: ids, --sender, --domain or --all");
-        // What an unset shell variable gives.
-        ensure!(self.sender.as_deref() != Some(""), "--sender is empty; write '<>' for the null sender");
+        // What an unset shell variable gives, as in "$name@$domain".
+        let is_blank = |sender: &str| matches!(sender.trim(), "" | "@");
+        ensure!(
+            !self.sender.as_deref().is_some_and(is_blank),
+            "--sender is empty; write '<>' for the null sender"
+        );
         Ok(self)
     }
 
