@@ -1,6 +1,5 @@
 """Debian's dnsmasq on loopback. It knows only the records that it is given, and asks nobody else."""
 
-import contextlib
 import shutil
 import socket
 import subprocess
@@ -34,12 +33,14 @@ class NameServer:
     def __init__(self, *records: str) -> None:
         self.broken = socket.socket(type=socket.SOCK_DGRAM)
         self.broken.bind(("127.0.0.1", 0))
-        threading.Thread(target=self.fail_every_question, daemon=True).start()
+        self.failing = threading.Thread(target=self.fail_every_question, daemon=True)
+        self.failing.start()
         port = free_port()
         # The line for control/resolver.
         self.address = f"127.0.0.1:{port}"
         options = [
-            *("--no-daemon", "--conf-file=/dev/null", "--no-resolv", "--no-hosts", "--local=/#/"),
+            *("--keep-in-foreground", "--pid-file=", "--log-facility=-"),
+            *("--conf-file=/dev/null", "--no-resolv", "--no-hosts", "--local=/#/"),
             *("--bind-interfaces", "--listen-address=127.0.0.1", f"--port={port}"),
             f"--server=/{BROKEN_DOMAIN}/127.0.0.1#{self.broken.getsockname()[1]}",
         ]
@@ -52,10 +53,14 @@ class NameServer:
     def __exit__(self, *_: object) -> None:
         self.process.kill()
         self.process.wait()
+        self.broken.sendto(b"", self.broken.getsockname())
+        self.failing.join()
         self.broken.close()
 
     def fail_every_question(self) -> None:
-        with contextlib.suppress(OSError):
-            while True:
-                question, client = self.broken.recvfrom(4096)
-                self.broken.sendto(question[:2] + b"\x81\x82" + question[4:], client)
+        """Until an empty one comes."""
+        while True:
+            question, client = self.broken.recvfrom(4096)
+            if not question:
+                return
+            self.broken.sendto(question[:2] + b"\x81\x82" + question[4:], client)

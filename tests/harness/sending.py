@@ -14,6 +14,13 @@ def route_all(site: Site, hop: NextHop) -> None:
     site.control("smtproutes", f":{hop.route}")
 
 
+def start_again(site: Site) -> None:
+    """Returns once the new queue-manager can take a signal."""
+    earlier = site.log().count("status: local ")
+    site.start()
+    site.wait_for_log("status: local ", earlier + 1)
+
+
 def wait_for_verdicts(site: Site, count: int = 1) -> list[str]:
     """Such as `success: TEXT`, in the order of the log."""
     return [found[1] for found in site.wait_for_log(r"^delivery \d+: (.*)$", count)]
