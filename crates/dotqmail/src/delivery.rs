@@ -31,7 +31,7 @@ pub struct Deliveries<S> {
 }
 
 impl<S: Services> Deliveries<S> {
-    /// `time_limit` is shared by all their programs.
+    /// `time_limit` is shared by all their programs and waits for locks.
     pub fn new(services: S, time_limit: Duration) -> Self {
         Self {
             services,
@@ -52,7 +52,6 @@ impl<S: Services> Deliveries<S> {
             message,
             all: self,
             uncommitted: None,
-            copy: None,
             output: BString::default(),
         };
         let mut outcome = delivery.follow_plan().unwrap_or_else(|outcome| outcome);
@@ -81,8 +80,6 @@ struct Delivery<'a, Message, S> {
     all: &'a mut Deliveries<S>,
     /// The last line's Maildir file. It is committed before anything else is done.
     uncommitted: Option<(Ticket, BString)>,
-    /// The message in a file without a name, for programs.
-    copy: Option<File>,
     output: BString,
 }
 
@@ -118,7 +115,7 @@ impl<Message: BufRead + Seek, S: Services> Delivery<'_, Message, S> {
                 Instruction::Mbox(line) => {
                     files += 1;
                     let head = [&environment::from_line(self.sender)[..], &head].concat();
-                    mbox::append(&self.plan.path(line), &head, self.message)
+                    mbox::append(&self.plan.path(line), &head, self.message, self.all.deadline)
                         .map_err(|error| unwritable(line, &error))?;
                 }
                 Instruction::Program(command) => {
@@ -182,13 +179,9 @@ impl<Message: BufRead + Seek, S: Services> Delivery<'_, Message, S> {
         };
         let cannot =
             |error| Outcome::deferral("4.3.0", format_args!("Cannot run a .qmail program: {error}."));
-        let copy = match self.copy.take() {
-            Some(copy) => copy,
-            None => private_copy(self.message).map_err(cannot)?,
-        };
-        let mut copy = &*self.copy.insert(copy);
-        let Finished { ending, output } =
-            copy.rewind().and_then(|()| self.all.services.run(&program, copy)).map_err(cannot)?;
+        let Finished { ending, output } = private_copy(self.message)
+            .and_then(|copy| self.all.services.run(&program, &copy))
+            .map_err(cannot)?;
         self.output.extend_from_slice(&output);
         let silent = |code| {
             if output.is_empty() { format!("A .qmail program exited with {code}.\n") } else { String::new() }
@@ -208,7 +201,7 @@ impl<Message: BufRead + Seek, S: Services> Delivery<'_, Message, S> {
     }
 }
 
-/// Read-only, so that one program cannot change what the next one sees.
+/// One for each program: what an earlier one left in the background may still be reading its own.
 fn private_copy(message: &mut impl BufRead) -> io::Result<File> {
     let (mut writable, path) = tempfile::NamedTempFile::with_prefix("nextmail.")?.into_parts();
     let readable = File::open(&path)?;

@@ -13,9 +13,10 @@ pub enum Instruction<'a> {
 
 /// An error stands where its line does: the lines before it are carried out first, as in qmail.
 pub fn parse(text: &[u8], mut forwards_only: bool) -> impl Iterator<Item = Result<Instruction<'_>, Outcome>> {
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    text.lines().enumerate().filter_map(move |(index, line)| {
-        let line = line.trim_end_with(|c| c == ' ' || c == '\t');
+    // A command may hold a CR, so that ends lines only in a file that has no LF.
+    let line_end = if text.contains(&b'\n') { b'\n' } else { b'\r' };
+    text.split(move |&byte| byte == line_end).enumerate().filter_map(move |(index, line)| {
+        let line = line.trim_end_with(char::is_whitespace);
         let instruction = match line {
             [] if index == 0 => {
                 return Some(Err(Outcome::deferral("4.2.1", "The first line of the .qmail file is blank.")));

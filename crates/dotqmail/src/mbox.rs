@@ -12,7 +12,7 @@ use nix::fcntl::OFlag;
 const LOCK_WAIT: Duration = Duration::from_secs(30);
 const FROM: &[u8] = b"From ";
 
-pub fn append(path: &Path, head: &[u8], content: &mut impl BufRead) -> io::Result<()> {
+pub fn append(path: &Path, head: &[u8], content: &mut impl BufRead, deadline: Instant) -> io::Result<()> {
     let file = File::options()
         .append(true)
         .create(true)
@@ -23,7 +23,7 @@ pub fn append(path: &Path, head: &[u8], content: &mut impl BufRead) -> io::Resul
     if !file.metadata()?.is_file() {
         return write(&file, head, content);
     }
-    lock(&file)?;
+    lock(&file, deadline)?;
     let length = file.metadata()?.len();
     let written =
         write(&file, head, content).and_then(|()| file.sync_data()).and_then(|()| match path.parent() {
@@ -33,17 +33,18 @@ pub fn append(path: &Path, head: &[u8], content: &mut impl BufRead) -> io::Resul
     written.inspect_err(|_| _ = file.set_len(length))
 }
 
-fn lock(file: &File) -> io::Result<()> {
+fn lock(file: &File, deadline: Instant) -> io::Result<()> {
     let start = Instant::now();
+    let deadline = deadline.min(start + LOCK_WAIT);
     loop {
         match file.try_lock() {
-            Err(TryLockError::WouldBlock) if start.elapsed() < LOCK_WAIT => {
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
                 std::thread::sleep(
                     (start.elapsed() / 4).clamp(Duration::from_micros(200), Duration::from_millis(100)),
                 );
             }
             Err(TryLockError::WouldBlock) => {
-                return Err(io::Error::other("it has been locked for 30 seconds"));
+                return Err(io::Error::other("another program keeps it locked"));
             }
             locked => return Ok(locked?),
         }

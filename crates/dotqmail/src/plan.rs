@@ -16,6 +16,7 @@ use crate::as_path;
 use crate::instructions::{self, Instruction};
 
 const ACCOUNT_MAILDIR: &str = "./Maildir/";
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Room for a list of several hundred thousand addresses.
 const MOST_FILE_BYTES: u64 = 16 << 20;
@@ -60,7 +61,8 @@ impl<'a> Plan<'a> {
         if account.is_some() {
             names.pop();
         }
-        let found = Self::search(domain, b"-", names, usual)?;
+        // The domain has no Maildir, so an empty file of its own leaves the mail to the account.
+        let found = Self::search(domain, b"-", names, b"")?.filter(|plan| !plan.text.is_empty());
         let (None, Some((target, quota))) = (&found, account) else { return Ok(found) };
 
         check_home(target)?;
@@ -227,6 +229,9 @@ fn read(target: &Target, dash: &[u8], name: &[u8]) -> Result<Option<(Vec<u8>, u3
     file.take(MOST_FILE_BYTES).read_to_end(&mut text).map_err(unreadable)?;
     if text.contains(&0) {
         return Err(unreadable("it holds NUL bytes, as UTF-16 does; save it as UTF-8"));
+    }
+    if text.starts_with(BYTE_ORDER_MARK) {
+        text.drain(..BYTE_ORDER_MARK.len());
     }
     Ok(Some((text, metadata.mode())))
 }
