@@ -154,6 +154,8 @@ pub fn make_home(domain: &Domain, name: &str, quota: Quota) -> Result<Account> {
         Account { domain: domain.name.clone(), name: name.into(), home, quota, has_password: false };
     as_user(domain.owner, || {
         maildir_of(&account).create().with_context(|| format!("cannot make {}", account.home))?;
+        // A `.qmail` file of the domain's that names this Maildir knows only the limit written in it.
+        maildir_of(&account).with_quota(quota).room()?;
         Ok(disk::sync_directory(Path::new(&domain.home))?)
     })?;
     Ok(account)

@@ -12,6 +12,7 @@ use nextmail_mail::{Quota, fold_name};
 use nextmail_system::disk;
 
 pub use batch::{Batch, Ticket};
+use quota::{Usage, Wanted};
 use shared::Shared;
 
 /// A Maildir, or one of the folders in it.
@@ -92,8 +93,10 @@ impl Maildir {
     pub fn room(&self) -> io::Result<Option<u64>> {
         let root = self.quota_root();
         let shared = Shared::of(&root);
-        let _reserved = shared.reserved.lock();
-        Ok(quota::Ledger::read(&root, self.quota, 1)?.map(|ledger| ledger.room()))
+        let reserved = shared.reserved.lock();
+        // A recount beside deliveries in progress could count them twice.
+        let wanted = if *reserved == Usage::default() { Wanted::Unknown } else { Wanted::Exactly(1) };
+        Ok(quota::Ledger::read(&root, self.quota, wanted)?.map(|ledger| ledger.room()))
     }
 
     /// A folder's mail is charged to the Maildir that it is in.

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bstr::ByteSlice;
 use nextmail_mail::Quota;
@@ -20,6 +20,17 @@ pub const UNCOUNTED_FOLDER: &str = ".Trash";
 const LONGEST_FILE: u64 = 5120;
 const TRUSTED_FOR: Duration = Duration::from_secs(15 * 60);
 
+/// With less room than the first, most mail is refused; with more than the second, hardly any.
+const USUAL_MESSAGE: u64 = 64 << 10;
+const AMPLE_ROOM: u64 = 256 << 20;
+
+/// The size of the message that room is wanted for.
+#[derive(Clone, Copy)]
+pub enum Wanted {
+    Exactly(u64),
+    Unknown,
+}
+
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Usage {
     bytes: u64,
@@ -32,14 +43,14 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// `None` if there is no quota. A doubtful file that has no room for `wanted` bytes is recounted.
-    pub fn read(root: &Path, imposed: Option<Quota>, wanted: u64) -> io::Result<Option<Self>> {
-        let (mut text, mut is_old) = (Vec::new(), false);
+    /// `None` if there is no quota. A doubtful file that might refuse what is `wanted` is recounted.
+    pub fn read(root: &Path, imposed: Option<Quota>, wanted: Wanted) -> io::Result<Option<Self>> {
+        let (mut text, mut written) = (Vec::new(), SystemTime::UNIX_EPOCH);
         match disk::open_without_waiting(&root.join(FILE)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             file => {
                 let file = file?;
-                is_old = file.metadata()?.modified()?.elapsed().ok().is_none_or(|age| age > TRUSTED_FOR);
+                written = file.metadata()?.modified()?;
                 file.take(LONGEST_FILE).read_to_end(&mut text)?;
             }
         }
@@ -49,8 +60,14 @@ impl Ledger {
         let Some(quota) = imposed.or(stated).filter(|quota| !quota.is_unlimited()) else { return Ok(None) };
         let changes: Vec<_> = lines.collect();
         let recorded = sum(&changes).filter(|_| stated == Some(quota) && (text.len() as u64) < LONGEST_FILE);
+        let (likely, most) = match wanted {
+            Wanted::Exactly(size) => (size, size),
+            Wanted::Unknown => (USUAL_MESSAGE, AMPLE_ROOM),
+        };
+        let is_trusted =
+            |room| room >= most || (room >= likely || changes.len() == 1) && is_fresh(root, written);
         match recorded.map(|usage| Self { quota, usage }) {
-            Some(ledger) if ledger.room() >= wanted || changes.len() == 1 && !is_old => Ok(Some(ledger)),
+            Some(ledger) if is_trusted(ledger.room()) => Ok(Some(ledger)),
             _ => {
                 let usage = count(root)?;
                 // If this fails, the count is still right and the next reader makes another.
@@ -87,7 +104,15 @@ fn sum(changes: &[&str]) -> Option<Usage> {
     Some(Usage { bytes: bytes.try_into().ok()?, messages: messages.try_into().ok()? })
 }
 
-fn count(root: &Path) -> io::Result<Usage> {
+/// Many tools delete mail and leave `maildirsize` as it was.
+fn is_fresh(root: &Path, written: SystemTime) -> bool {
+    let is_changed =
+        |part: &PathBuf| part.metadata().and_then(|part| part.modified()).is_ok_and(|time| time > written);
+    written.elapsed().is_ok_and(|age| age <= TRUSTED_FOR)
+        && counted_directories(root).is_ok_and(|parts| !parts.iter().any(is_changed))
+}
+
+fn counted_directories(root: &Path) -> io::Result<Vec<PathBuf>> {
     let mut folders = vec![root.to_owned()];
     for entry in fs::read_dir(root)? {
         let name = entry?.file_name();
@@ -95,8 +120,12 @@ fn count(root: &Path) -> io::Result<Usage> {
             folders.push(root.join(name));
         }
     }
+    Ok(folders.iter().flat_map(|folder| [folder.join("new"), folder.join("cur")]).collect())
+}
+
+fn count(root: &Path) -> io::Result<Usage> {
     let mut usage = Usage::default();
-    for part in folders.iter().flat_map(|folder| [folder.join("new"), folder.join("cur")]) {
+    for part in counted_directories(root)? {
         let files = match fs::read_dir(part) {
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
                 continue;
@@ -144,7 +173,9 @@ impl Reservation {
         let shared = Shared::of(&root);
         let mut reserved = shared.reserved.lock();
         loop {
-            let Some(ledger) = Ledger::read(&root, maildir.quota, size)? else { return Ok(Ok(None)) };
+            let Some(ledger) = Ledger::read(&root, maildir.quota, Wanted::Exactly(size))? else {
+                return Ok(Ok(None));
+            };
             if ledger.room_after(*reserved) >= size {
                 *reserved = Usage { bytes: reserved.bytes + size, messages: reserved.messages + 1 };
                 return Ok(Ok(Some(Self { shared: shared.clone(), root, size, is_charged: false })));
