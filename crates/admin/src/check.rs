@@ -9,15 +9,15 @@ use anyhow::{Result, ensure};
 use nextmail_control::listen::Listeners;
 use nextmail_control::{Accounts, Control, Settings, certificates, layout};
 use nextmail_directory::{Routing, Users};
-use nextmail_mail::{Address, Route};
 use nextmail_queue::Queue;
 use nextmail_queue_manager::ManagerSettings;
 use nextmail_remote_send::RemoteSettings;
 use nextmail_smtpd::SmtpdSettings;
 use nextmail_system::{Ids, sandbox};
 
+use crate::domain::shadowing;
 use crate::site::{Site, as_user};
-use crate::{init, keys, user};
+use crate::{init, keys};
 
 #[derive(Default)]
 struct Findings {
@@ -67,6 +67,9 @@ impl Findings {
         self.read_as::<RemoteSettings>(accounts.qmailr)?;
 
         let (Listeners(listeners), _) = Control::default().examine();
+        if listeners.is_empty() {
+            self.warnings.insert("control/listen opens no port, so no mail can come in".into());
+        }
         for listener in listeners.iter().filter(|listener| !listener.is_built()) {
             self.warnings.insert(format!("control/listen: this release has no {} service", listener.service));
         }
@@ -153,15 +156,8 @@ impl Findings {
         let (routing, _): (Routing, _) = Control::default().examine();
         for domain in site.with_directory(|store| store.domains())? {
             self.expect(Path::new(&domain.home), domain.owner, 0o700, 0o702);
-            if let Route::Local(_) =
-                routing.route(&Address::join(user::POSTMASTER.as_bytes(), domain.name.as_bytes()))
-            {
-                let name = &domain.name;
-                self.faults.insert(format!(
-                    "control/locals or control/virtualdomains claims {name}, so its accounts get no mail"
-                ));
-            }
+            self.faults.extend(shadowing(&routing, &domain.name));
         }
-        as_user(site.accounts.qmailp, || Users::new(&site.root, site.accounts.alias).assigned(b"").map(drop))
+        as_user(site.accounts.qmailp, || Users::new(&site.root, site.accounts.alias).verify())
     }
 }

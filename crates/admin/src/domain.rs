@@ -4,9 +4,9 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use nextmail_control::layout;
-use nextmail_directory::Domain;
-use nextmail_mail::Quota;
+use nextmail_control::{Control, layout};
+use nextmail_directory::{Domain, Routing};
+use nextmail_mail::{Address, Quota, Route};
 use nextmail_system::Ids;
 use nix::unistd::User;
 
@@ -72,6 +72,16 @@ pub fn add(site: &Site, name: &str, owner: Ids) -> Result<()> {
     site.with_directory(|store| {
         ensure!(store.add_domain(&domain, &postmaster)?, "{name} exists already");
         Ok(())
+    })?;
+    shadowing(&Control::default().examine().0, name).inspect(|cause| eprintln!("warning: {cause}"));
+    Ok(())
+}
+
+/// Says so if control files take the domain's mail before the directory is asked.
+pub fn shadowing(routing: &Routing, name: &str) -> Option<String> {
+    // No user's name, so that a line for one address is not taken for the whole domain's.
+    matches!(routing.route(&Address::join(b"", name.as_bytes())), Route::Local(_)).then(|| {
+        format!("control/locals or control/virtualdomains claims {name}, so its accounts get no mail")
     })
 }
 

@@ -1,7 +1,7 @@
 //! `nextmail init`: a new installation. It touches nothing outside its root.
 
 use std::fs::{self, File};
-use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -64,26 +64,27 @@ pub fn run(root: &Path, options: &Options) -> Result<()> {
     let (domain, host) = options.names()?;
     let programs = std::env::current_exe()?.with_file_name("");
     let accounts = choose_accounts(options.first_id)?;
+    let root = std::path::absolute(root)?;
+    let missing: Vec<_> = root.ancestors().take_while(|path| !path.exists()).collect();
     let enter = || {
-        for missing in root.ancestors().filter(|path| !path.exists()).collect::<Vec<_>>().into_iter().rev() {
-            if !missing.as_os_str().is_empty() {
-                make_directory(missing, Ids::current(), 0o755)?;
-            }
-        }
-        anyhow::Ok(std::env::set_current_dir(root)?)
+        missing.iter().rev().try_for_each(|path| make_directory(path, Ids::current(), 0o755))?;
+        anyhow::Ok(std::env::set_current_dir(&root)?)
     };
-    enter().with_context(|| format!("cannot use {}", root.display()))?;
-    ensure!(
-        contents()?.is_empty(),
-        "{} is not empty; `init` fills only an empty or missing directory",
-        root.display()
-    );
-
-    let site = Site { root: std::env::current_dir()?, accounts };
-    fill(&site, &programs, &domain, &host).inspect_err(|_| {
-        // All of it is ours, and half an installation would be in the way of the next try.
-        contents().into_iter().flatten().for_each(|path| _ = fs::remove_dir_all(path));
-    })
+    let install = || {
+        enter().with_context(|| format!("cannot use {}", root.display()))?;
+        ensure!(
+            contents()?.is_empty(),
+            "{} is not empty; `init` fills only an empty or missing directory",
+            root.display()
+        );
+        let (site, before) = (Site { root: std::env::current_dir()?, accounts }, fs::metadata(".")?);
+        fill(&site, &programs, &domain, &host).inspect_err(|_| {
+            // All of it is ours, and half an installation would be in the way of the next try.
+            contents().into_iter().flatten().for_each(|path| _ = fs::remove_dir_all(path));
+            let _ = set_owner(Path::new("."), Ids { uid: before.uid(), gid: before.gid() }, before.mode());
+        })
+    };
+    install().inspect_err(|_| missing.iter().for_each(|path| _ = fs::remove_dir(path)))
 }
 
 pub fn print_next_steps(options: &Options) {

@@ -15,6 +15,9 @@ use crate::layout;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
+/// Signs that a line holds an address, a list or a quotation instead of one name.
+pub(crate) const NOT_IN_DOMAINS: [char; 10] = [' ', '\t', ',', ';', '@', '"', '\'', '<', '>', '/'];
+
 /// What one program takes from the control files.
 pub trait Settings: Sized {
     /// Faults are noted in `control`; what is read from a faulty file is not used.
@@ -145,11 +148,6 @@ impl Control {
         self.value(name, |entry| Ok(entry.to_owned()))
     }
 
-    /// The whole file, with LF line ends.
-    pub fn content(&mut self, name: &str) -> Option<BString> {
-        self.parse(name, |content| Ok(bstr::join("\n", lines(content)).into()))
-    }
-
     pub fn number(&mut self, name: &str, default: u64) -> u64 {
         let parse = |entry: &BStr| match text(entry)? {
             "" => Ok(default),
@@ -167,9 +165,8 @@ impl Control {
 
     /// This host's name.
     pub fn me(&mut self) -> BString {
-        let complaints = self.faults.len();
         let me = self.host("me");
-        if me.is_none() && self.faults.len() == complaints {
+        if me.is_none() && !self.faults.iter().any(|fault| fault.file.ends_with("me")) {
             self.complain("me", "is missing; write this host's full name in it, such as mail.example.org");
         }
         me.unwrap_or_default()
@@ -181,8 +178,8 @@ impl Control {
     }
 
     fn host(&mut self, name: &str) -> Option<BString> {
-        let parse = |entry: &BStr| match text(entry)? {
-            host if host.is_empty() || host.contains([' ', '\t', '@', '<', '>']) => {
+        let parse = |entry: &BStr| match text(entry)?.trim_end_matches('.') {
+            host if host.is_empty() || host.contains(NOT_IN_DOMAINS) => {
                 Err(format!("{entry:?} is not a host name; write one such as mail.example.org"))
             }
             host if host.is_ascii() => Ok(host.into()),
@@ -228,8 +225,9 @@ fn read(path: &Path) -> Result<Option<Vec<u8>>, String> {
 
 /// Lines ended by LF, CRLF or CR, without a byte-order mark.
 fn lines(content: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
-    content.lines().flat_map(|line| line.split(|&byte| byte == b'\r'))
+    let lines = content.lines().flat_map(|line| line.split(|&byte| byte == b'\r'));
+    // On any line, since files get joined.
+    lines.map(|line| line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line))
 }
 
 /// The lines that say something, trimmed, each with its number.

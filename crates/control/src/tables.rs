@@ -7,7 +7,21 @@ use bstr::{BStr, BString, ByteSlice};
 use ipnet::IpNet;
 use nextmail_mail::{Address, domain};
 
+use crate::reader::NOT_IN_DOMAINS;
 use crate::{BadEntry, Control, text};
+
+/// Refuses what could never match a domain.
+fn domain_key(name: &str) -> Result<BString, String> {
+    match name {
+        _ if name.starts_with("*.") => Err(format!("{name:?} has a star; write {} instead", &name[1..])),
+        _ if name.contains(NOT_IN_DOMAINS) || name.contains([':', '*']) && !name.starts_with('[') => {
+            Err(format!("{name:?} is not a domain; write one to a line"))
+        }
+        _ => {
+            Ok(domain::key(name.strip_suffix('.').filter(|name| !name.is_empty()).unwrap_or(name).as_bytes()))
+        }
+    }
+}
 
 /// Domains, one to a line.
 #[derive(Default)]
@@ -15,16 +29,8 @@ pub struct DomainList(HashSet<BString>);
 
 impl DomainList {
     pub fn read(control: &mut Control, name: &str) -> Option<Self> {
-        let parse = |entry: &BStr| match text(entry)? {
-            name if name.starts_with("*.") => {
-                Err(format!("{entry:?} has a star; write {} instead", &name[1..]))
-            }
-            name if name.contains([' ', '\t', ',', ';', '@', '"']) => {
-                Err(format!("{entry:?} is not a domain; write one to a line"))
-            }
-            name => Ok(domain::key(name.as_bytes())),
-        };
-        Some(Self(control.list(name, |entry| parse(entry).map_err(BadEntry::Ignored))?.into_iter().collect()))
+        let parse = |entry: &BStr| text(entry).and_then(domain_key).map_err(BadEntry::Ignored);
+        Some(Self(control.list(name, parse)?.into_iter().collect()))
     }
 
     pub fn only(name: &[u8]) -> Self {
@@ -50,8 +56,10 @@ impl<T> Table<T> {
         let row = |entry: &BStr| {
             let no_colon = || BadEntry::Ignored(format!("{entry:?} has no colon; write key:value"));
             let (key, value) = entry.split_once_str(":").ok_or_else(no_colon)?;
-            let key = key.trim_ascii();
-            let key = if key.contains(&b'@') { Address::new(key).key() } else { domain::key(key) };
+            let key = match key.trim_ascii() {
+                address if address.contains(&b'@') => Address::new(address).key(),
+                name => text(name.as_bstr()).and_then(domain_key).map_err(BadEntry::Ignored)?,
+            };
             Ok((key, parse(value.trim_ascii().as_bstr())?))
         };
         Self(control.list(name, row).into_iter().flatten().collect())

@@ -1,7 +1,7 @@
 //! qmail's routing by control files, which are reread on SIGHUP.
 
-use bstr::{BString, ByteSlice};
-use nextmail_control::{Control, DomainList, Settings, Table};
+use bstr::{BStr, BString, ByteSlice};
+use nextmail_control::{BadEntry, Control, DomainList, Settings, Table, text};
 use nextmail_mail::{Address, Route};
 
 pub struct Routing {
@@ -14,16 +14,35 @@ pub struct Routing {
 
 impl Settings for Routing {
     fn read(control: &mut Control) -> Self {
-        let default_delivery = control.content("defaultdelivery").map(|text| text.trim_ascii().into());
+        let lines = control.list("defaultdelivery", delivery_line).filter(|lines| !lines.is_empty());
         Self {
             locals: DomainList::read(control, "locals").unwrap_or_else(|| DomainList::only(&control.me())),
-            virtual_domains: Table::read(control, "virtualdomains", |prepend| Ok(prepend.to_owned())),
+            virtual_domains: Table::read(control, "virtualdomains", prepend),
             percent_hack: DomainList::read(control, "percenthack").unwrap_or_default(),
             default_host: control.host_or_me("envnoathost"),
-            default_delivery: default_delivery
-                .filter(|text: &BString| !text.is_empty())
-                .unwrap_or("./Mailbox".into()),
+            default_delivery: lines.map_or("./Mailbox".into(), |lines| bstr::join("\n", lines).into()),
         }
+    }
+}
+
+fn prepend(value: &BStr) -> Result<BString, String> {
+    match text(value)? {
+        comment if comment.starts_with('#') => Ok(BString::default()),
+        user if user.contains([' ', '\t']) => Err(format!("{value:?} is not one user; write DOMAIN:USER")),
+        user => Ok(user.into()),
+    }
+}
+
+/// A line as in a `.qmail` file, where a path that starts any other way would be taken for an address.
+fn delivery_line(line: &BStr) -> Result<BString, BadEntry> {
+    match line.as_bytes() {
+        [b'|', ..] => Ok(line.into()),
+        [b'.' | b'/', ..] => Ok(text(line)?.into()),
+        _ if line.contains(&b'/') && !line.contains(&b'@') => {
+            Err(format!("{line:?} would forward the mail; start a path with ./ or /, such as ./Maildir/")
+                .into())
+        }
+        _ => Ok(text(line)?.into()),
     }
 }
 

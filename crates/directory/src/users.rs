@@ -15,6 +15,8 @@ use nix::unistd::User;
 /// qmail looks up no longer name.
 const LONGEST_LOGIN: usize = 31;
 
+const DAMAGED: &str = "users/cdb is damaged; rebuild it from users/assign";
+
 pub struct Users {
     assignments: Cdb,
     alias: Assignment,
@@ -44,9 +46,8 @@ impl Users {
     /// From `users/cdb`: an exact key, else the longest prefix.
     pub fn assigned(&self, local: &[u8]) -> Result<Option<Assignment>> {
         let Some(table) = self.assignments.current()? else { return Ok(None) };
-        let damaged = "users/cdb is damaged; rebuild it from users/assign";
-        let get = |key: &[u8]| table.get(key).transpose().context(damaged);
-        let prefix_ends = get(b"")?.context(damaged)?;
+        let get = |key: &[u8]| table.get(key).transpose().context(DAMAGED);
+        let prefix_ends = get(b"")?.context(DAMAGED)?;
         let key = [b"!", &local.to_ascii_lowercase()[..], b"\0"].concat();
         for length in (1..=key.len()).rev() {
             let is_worth_trying =
@@ -56,14 +57,25 @@ impl Users {
             };
             let [user, uid, gid, home, dash, extension] = value.split_str("\0").collect::<Vec<_>>()[..]
             else {
-                bail!(damaged)
+                bail!(DAMAGED)
             };
             let number = |digits: &[u8]| digits.to_str().ok()?.parse().ok();
-            let (uid, gid) = number(uid).zip(number(gid)).context(damaged)?;
+            let (uid, gid) = number(uid).zip(number(gid)).context(DAMAGED)?;
             let extension = [extension, local.get(length - 1..).unwrap_or_default()].concat();
             return Ok(Some(Assignment::new(Ids { uid, gid }, [user, home, dash, &extension])));
         }
         Ok(None)
+    }
+
+    /// Looks up every name in `users/cdb`.
+    pub fn verify(&self) -> Result<()> {
+        let Some(table) = self.assignments.current()? else { return Ok(()) };
+        for record in table.iter() {
+            if let [b'!', name @ ..] = &record.context(DAMAGED)?.0[..] {
+                self.assigned(name.strip_suffix(b"\0").unwrap_or(name))?.context(DAMAGED)?;
+            }
+        }
+        self.assigned(b"").map(drop)
     }
 
     /// As `qmail-getpw`: the longest login, up to a dash, that is not root and owns its home.
