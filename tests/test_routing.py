@@ -109,6 +109,8 @@ def test_envnoathost_and_percenthack_rewrite_first(stopped_site: Site) -> None:
 def test_sighup_rereads_routing_and_a_broken_file_keeps_its_last_good_value(site: Site) -> None:
     [alice] = assign_homes(site, "alice")
     alice.write(".qmail-default", "./Maildir/\n")
+    # The port opens before the daemons have read their files.
+    assert deliver(site, alice.address).result == "success"
     site.control("virtualdomains", "shop.test:alice")
     assert deliver(site, "info@shop.test").channel == "remote"
     site.signal(signal.SIGHUP)
