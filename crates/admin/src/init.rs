@@ -47,7 +47,7 @@ pub struct Options {
     /// This host's name [default: mail.DOMAIN]
     #[arg(long, value_name = "NAME")]
     pub hostname: Option<String>,
-    /// The first of seven IDs to take where qmail's accounts do not exist
+    /// The first of eight IDs to take where qmail's accounts do not exist
     #[arg(long, value_name = "ID", default_value_t = FIRST_ID, value_parser = clap::value_parser!(u32).range(1..2_147_483_000))]
     pub first_id: u32,
 }

@@ -85,7 +85,8 @@ pub fn main() -> ExitCode {
 /// The environment reaches every `.qmail` program, so the admin's own stays behind.
 fn run(site: &Site) -> Result<()> {
     let supervisor = Path::new(layout::BIN).join("supervisor");
-    let kept = std::env::vars_os().filter(|(name, _)| ["TZ", "LANG"].iter().any(|kept| name == kept));
+    let kept = std::env::vars_os()
+        .filter(|(name, _)| ["TZ", "LANG", "QMAILQUEUE", "QMAILREMOTE"].iter().any(|kept| name == kept));
     let mut path = site.root.join(layout::BIN).into_os_string();
     path.push(":/usr/local/bin:/usr/bin:/bin");
     let mut command = std::process::Command::new(&supervisor);

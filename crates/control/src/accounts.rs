@@ -17,6 +17,8 @@ pub struct Accounts {
     pub qmailr: Ids,
     /// Runs `queue-manager`.
     pub qmails: Ids,
+    /// Runs the logger of `qmail-start`.
+    pub qmaill: Ids,
     /// Takes local mail that no user claims.
     pub alias: Ids,
     /// Owns the mailboxes of domains that have no owner of their own.
@@ -27,20 +29,30 @@ pub struct Accounts {
 
 impl Accounts {
     pub const FILE: &str = "ids";
-    pub const NAMES: [&str; 7] = ["qmaild", "qmailp", "qmailq", "qmailr", "qmails", "alias", "vpopmail"];
+    pub const NAMES: [&str; 8] =
+        ["qmaild", "qmailp", "qmailq", "qmailr", "qmails", "alias", "vpopmail", "qmaill"];
 
     /// `ids` is in the order of [`Self::NAMES`].
-    pub fn separated(ids: [Ids; 7]) -> Self {
-        let [qmaild, qmailp, qmailq, qmailr, qmails, alias, vpopmail] = ids;
-        Self { qmaild, qmailp, qmailq, qmailr, qmails, alias, vpopmail, separated: true }
+    pub fn separated(ids: [Ids; 8]) -> Self {
+        let [qmaild, qmailp, qmailq, qmailr, qmails, alias, vpopmail, qmaill] = ids;
+        Self { qmaild, qmailp, qmailq, qmailr, qmails, alias, vpopmail, qmaill, separated: true }
     }
 
     pub fn shared(ids: Ids) -> Self {
-        Self { separated: false, ..Self::separated([ids; 7]) }
+        Self { separated: false, ..Self::separated([ids; 8]) }
     }
 
-    fn all(&self) -> [Ids; 7] {
-        [self.qmaild, self.qmailp, self.qmailq, self.qmailr, self.qmails, self.alias, self.vpopmail]
+    fn all(&self) -> [Ids; 8] {
+        [
+            self.qmaild,
+            self.qmailp,
+            self.qmailq,
+            self.qmailr,
+            self.qmails,
+            self.alias,
+            self.vpopmail,
+            self.qmaill,
+        ]
     }
 
     fn services(&self) -> [Ids; 5] {

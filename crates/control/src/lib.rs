@@ -4,6 +4,7 @@
 pub mod certificates;
 pub mod layout;
 pub mod listen;
+pub mod programs;
 
 mod accounts;
 mod cdb;

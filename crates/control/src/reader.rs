@@ -79,10 +79,16 @@ impl Control {
 
     /// Reads settings for a program that is starting, which any broken file prevents.
     pub fn load<T: Settings>(&mut self) -> Result<T, Faults> {
-        let (settings, faults) = self.examine();
-        let (ignored, fatal): (Vec<_>, Vec<_>) = faults.into_iter().partition(|fault| fault.line_ignored);
+        self.stamps.clear();
+        let settings = T::read(self);
+        self.finish().map(|()| settings)
+    }
+
+    /// Fails if any file that has been read is broken, and logs the lines that were ignored.
+    pub fn finish(&mut self) -> Result<(), Faults> {
+        let (ignored, fatal): (Vec<_>, Vec<_>) = self.faults.drain(..).partition(|fault| fault.line_ignored);
         ignored.iter().for_each(log::warning);
-        if fatal.is_empty() { Ok(settings) } else { Err(Faults(fatal)) }
+        if fatal.is_empty() { Ok(()) } else { Err(Faults(fatal)) }
     }
 
     /// Reads settings, with the last good content in place of each broken file.

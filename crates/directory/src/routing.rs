@@ -1,7 +1,7 @@
 //! qmail's routing by control files, which are reread on SIGHUP.
 
 use bstr::{BStr, BString, ByteSlice};
-use nextmail_control::{BadEntry, Control, DomainList, Settings, Table, text};
+use nextmail_control::{BadEntry, Control, DomainList, Settings, Table, layout, text};
 use nextmail_mail::{Address, Route};
 
 pub struct Routing {
@@ -14,7 +14,10 @@ pub struct Routing {
 
 impl Settings for Routing {
     fn read(control: &mut Control) -> Self {
-        let lines = control.list("defaultdelivery", delivery_line).filter(|lines| !lines.is_empty());
+        let lines = match std::env::var_os(layout::DEFAULT_DELIVERY_VARIABLE) {
+            Some(given) => Some(vec![given.into_encoded_bytes().into()]),
+            None => control.list("defaultdelivery", delivery_line).filter(|lines| !lines.is_empty()),
+        };
         Self {
             locals: DomainList::read(control, "locals").unwrap_or_else(|| DomainList::only(&control.me())),
             virtual_domains: Table::read(control, "virtualdomains", prepend),

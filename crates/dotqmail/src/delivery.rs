@@ -18,7 +18,7 @@ use crate::{Plan, environment, mbox};
 /// What a delivery needs from outside its own process.
 pub trait Services {
     fn run(&mut self, program: &Program, message: &File) -> io::Result<Finished>;
-    fn queue(&mut self, envelope: &Envelope, message: &mut dyn Read) -> Receipt;
+    fn queue(&mut self, envelope: &Envelope, message: &mut dyn BufRead) -> Receipt;
 }
 
 /// Deliveries that are reported together, so that their Maildir files can be synced together.
@@ -202,7 +202,7 @@ impl<Message: BufRead + Seek, S: Services> Delivery<'_, Message, S> {
 }
 
 /// One for each program: what an earlier one left in the background may still be reading its own.
-fn private_copy(message: &mut impl BufRead) -> io::Result<File> {
+pub fn private_copy(message: &mut (impl BufRead + ?Sized)) -> io::Result<File> {
     let (mut writable, path) = tempfile::NamedTempFile::with_prefix("nextmail.")?.into_parts();
     let readable = File::open(&path)?;
     path.close()?;

@@ -8,7 +8,7 @@ mod instructions;
 mod mbox;
 mod plan;
 
-pub use delivery::{Deliveries, Services};
+pub use delivery::{Deliveries, Services, private_copy};
 pub use plan::Plan;
 
 use std::path::Path;

@@ -23,7 +23,7 @@ const FLOOD_BYTES: usize = 1 << 20;
 /// How often to look at a program on systems that cannot tell us when it ends.
 const LOOK_MILLISECONDS: u8 = 20;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Program {
     pub command: BString,
     pub home: BString,

@@ -1,20 +1,38 @@
 //! `runner`: runs a site's own programs, one at a time, outside the worker's sandbox.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, BufReader};
 use std::os::unix::net::UnixStream;
 
-use nextmail_dotqmail::program::{Finished, Program};
+use nextmail_dotqmail::program::Program;
 use nextmail_ipc::{IDLE_LIMIT, Link, inherited};
+use nextmail_mail::{Envelope, Origin};
+use nextmail_oneshot::Enqueue;
 use nextmail_system::descriptors::Inherited;
+use serde::{Deserialize, Serialize};
 
-pub(crate) type Report = Result<Finished, String>;
+/// Each comes with a private copy of the message.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// Answered with a `Result<Finished, String>`.
+    Run(Program),
+    /// Through `QMAILQUEUE`. Answered with a `Receipt`.
+    Forward(Envelope),
+}
 
 pub fn run() -> anyhow::Result<()> {
     let worker: UnixStream = Inherited::claim()?.one(inherited::PARENT)?;
-    let mut link = Link::new(worker).with_timeout(IDLE_LIMIT)?;
-    while let Ok((program, Some(message))) = link.receive_with::<Program>() {
-        let report: Report = program.run(message.into()).map_err(|error: io::Error| error.to_string());
-        link.send(&report)?;
+    let mut link = Link::new(worker).with_timeout(IDLE_LIMIT)?.with_limit(nextmail_ipc::submit::FRAME_LIMIT);
+    while let Ok((request, Some(message))) = link.receive_with() {
+        let message = File::from(message);
+        match request {
+            Request::Run(program) => link.send(&program.run(message).map_err(|error| error.to_string()))?,
+            Request::Forward(envelope) => {
+                let mut queue = Enqueue::open(&nextmail_oneshot::root(), Origin::Forward, &[]);
+                io::copy(&mut BufReader::new(message), &mut queue)?;
+                link.send(&queue.commit(&envelope))?;
+            }
+        }
     }
     Ok(())
 }

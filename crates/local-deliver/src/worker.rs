@@ -1,7 +1,7 @@
 //! `local-deliver`: delivers to, and answers for, the mailboxes of one owner.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, BufRead, Seek};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -10,18 +10,20 @@ use std::time::Duration;
 
 use nextmail_control::layout;
 use nextmail_dotqmail::program::{Finished, Program};
-use nextmail_dotqmail::{Deliveries, Plan, Services};
+use nextmail_dotqmail::{Deliveries, Plan, Services, private_copy};
 use nextmail_ipc::delivery::{Content, LocalJob};
 use nextmail_ipc::mailbox::{NewConnection, PermitKey, WantRunner};
 use nextmail_ipc::submit::{self, Receipt};
 use nextmail_ipc::{IDLE_LIMIT, Link, Pool, inherited};
 use nextmail_mail::{Envelope, Origin};
+use nextmail_oneshot::SitePrograms;
 use nextmail_system::descriptors::Inherited;
 use nextmail_system::sandbox::Sandbox;
 use nextmail_system::{Ids, signals};
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 
-use crate::runner;
+use crate::runner::Request;
 
 /// Twice the most that `concurrencylocal` can be, to leave room for probes.
 const MOST_CONNECTIONS: usize = 1024;
@@ -85,6 +87,21 @@ impl Worker {
         }
     }
 
+    fn ask_runner<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+        mut message: &File,
+        time_limit: Duration,
+    ) -> io::Result<T> {
+        let exchange = |link: &mut Link| {
+            link.stream().set_read_timeout(Some(time_limit + RUNNER_GRACE))?;
+            message.rewind()?;
+            link.send_with(request, message.as_fd())?;
+            link.receive()
+        };
+        self.runners.exchange((), || self.start_runner(), exchange)
+    }
+
     fn start_runner(&self) -> io::Result<Link> {
         let (near, far) = UnixStream::pair()?;
         self.directory.lock().send_with(&WantRunner, far.as_fd())?;
@@ -93,21 +110,20 @@ impl Worker {
 }
 
 impl Services for &Worker {
-    fn run(&mut self, program: &Program, mut message: &File) -> io::Result<Finished> {
-        let report: runner::Report = self.runners.exchange(
-            (),
-            || self.start_runner(),
-            |link| {
-                link.stream().set_read_timeout(Some(program.time_limit + RUNNER_GRACE))?;
-                message.rewind()?;
-                link.send_with(program, message.as_fd())?;
-                link.receive()
-            },
-        )?;
+    fn run(&mut self, program: &Program, message: &File) -> io::Result<Finished> {
+        let report: Result<Finished, String> =
+            self.ask_runner(&Request::Run(program.clone()), message, program.time_limit)?;
         report.map_err(io::Error::other)
     }
 
-    fn queue(&mut self, envelope: &Envelope, message: &mut dyn Read) -> Receipt {
+    fn queue(&mut self, envelope: &Envelope, message: &mut dyn BufRead) -> Receipt {
+        if SitePrograms::filter_the_queue() {
+            return self.ask_runner(
+                &Request::Forward(envelope.clone()),
+                &private_copy(message)?,
+                submit::TIMEOUT,
+            )?;
+        }
         let idle = self.submissions.take_open(&());
         let mut link = idle.map_or_else(|| Link::connect(layout::SUBMIT_SOCKET, submit::TIMEOUT), Ok)?;
         let receipt = submit::send(&mut link, &Origin::Forward, envelope, message)?;

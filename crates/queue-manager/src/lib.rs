@@ -17,7 +17,7 @@ mod settling;
 mod slots;
 
 use std::fs::File;
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::{io, thread};
 
 use anyhow::Context;
@@ -49,7 +49,8 @@ struct Manager {
 pub fn run() -> anyhow::Result<()> {
     process::exit_on_panic();
     let signals = Signals::block(&[Signal::SIGTERM, Signal::SIGHUP, Signal::SIGALRM])?;
-    let listener: UnixListener = Inherited::claim()?.one(inherited::LISTENER)?;
+    let mut sockets = Inherited::claim()?;
+    let listener: UnixListener = sockets.one(inherited::LISTENER)?;
     let (settings, accounts) = (ManagerSettings::load()?, Accounts::load()?);
     let queue = Queue::at(layout::QUEUE);
     let progress = queue.progress_directory().to_string_lossy().into_owned();
@@ -69,6 +70,13 @@ pub fn run() -> anyhow::Result<()> {
         feed: Default::default(),
         starter: process::ThreadStarter::new(),
     }));
+    // Under `qmail-start` the supervisor is our child. Nothing works without it, and it stops when we do.
+    for mut supervisor in sockets.all::<UnixStream>(inherited::PARENT) {
+        thread::spawn(move || {
+            let _ = io::copy(&mut supervisor, &mut io::sink());
+            nextmail_system::log::fatal("the supervisor has died");
+        });
+    }
     thread::spawn(|| manager.follow_queue());
     thread::spawn(|| manager.report_finished());
     thread::spawn(|| manager.retry_when_due());

@@ -9,6 +9,7 @@ use nextmail_bounce::Notice;
 use nextmail_control::layout;
 use nextmail_ipc::{Link, Pool, submit};
 use nextmail_mail::{MessageId, Origin};
+use nextmail_oneshot::SitePrograms;
 use nextmail_queue::Event;
 use nextmail_system::{clock, disk, log};
 
@@ -147,7 +148,12 @@ impl Manager {
             self.log.discarded_bounce(message.id);
             return Ok(());
         };
-        let connect = || Link::connect(layout::SUBMIT_SOCKET, submit::TIMEOUT);
+        let socket = if SitePrograms::filter_the_queue() {
+            layout::BOUNCE_RUNNER_SOCKET
+        } else {
+            layout::SUBMIT_SOCKET
+        };
+        let connect = || Link::connect(socket, submit::TIMEOUT);
         let receipt =
             links.exchange((), connect, |link| submit::send(link, &Origin::Bounce, &envelope, &text[..]))?;
         self.log.bounced(message.id, receipt.map_err(io::Error::other)?.id);

@@ -7,12 +7,19 @@
 use std::io::Read;
 
 use nextmail_ipc::submit::NotQueued;
-use nextmail_mail::Origin;
 use nextmail_mail::header::HopCount;
+use nextmail_mail::{Address, Envelope, Origin};
 
-pub fn inspect(origin: &Origin, mut content: impl Read) -> Result<(), NotQueued> {
-    // Our own Received lines do not count against the limit.
-    let ours = if matches!(origin, Origin::Network { .. }) { 2 } else { 1 };
+pub fn inspect(origin: &Origin, envelope: &Envelope, mut content: impl Read) -> Result<(), NotQueued> {
+    let addresses = envelope.recipients.iter().map(|recipient| &recipient.address).chain([&envelope.sender]);
+    if addresses
+        .map(Address::as_bytes)
+        .any(|address| address.len() > Address::MAX_LENGTH || address.contains(&0))
+    {
+        return Err(NotQueued::BadAddress);
+    }
+    // What this host has just added does not count. A queue filter may have added some lines too.
+    let ours = if *origin == Origin::Local { 10 } else { 2 };
     let (mut count, mut buffer) = (HopCount::default(), [0; 4096]);
     while !count.has_ended() {
         match content.read(&mut buffer)? {

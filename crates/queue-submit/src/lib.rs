@@ -1,5 +1,8 @@
 //! `queue-submit`: takes messages from the other programs and commits them to the queue.
 
+pub mod one_shot;
+pub mod runner;
+
 mod feed;
 mod inspection;
 mod submission;
@@ -59,6 +62,10 @@ impl Submitter {
         loop {
             let (origin, content, envelope) = match link.receive()? {
                 Request::Piece { origin, content, envelope } => (origin, content, envelope),
+                Request::Deposited(id) => {
+                    self.feed.announce(id);
+                    continue;
+                }
                 Request::Follow if uid == self.accounts.qmails.uid => {
                     return self.feed.serve(link, &self.writer);
                 }

@@ -2,10 +2,11 @@
 
 use std::io;
 
+use nextmail_control::Accounts;
 use nextmail_ipc::submit::{NotQueued, Queued, Receipt};
-use nextmail_mail::{Address, Envelope, Origin, date};
+use nextmail_mail::{Envelope, MessageId, Origin, date};
 use nextmail_queue::Draft;
-use nextmail_system::log;
+use nextmail_system::{Ids, log};
 
 use crate::{Submitter, inspection};
 
@@ -22,32 +23,16 @@ pub struct Submission<'a> {
 
 impl<'a> Submission<'a> {
     pub fn begin(submitter: &'a Submitter, uid: u32, origin: Origin) -> io::Result<Self> {
-        let accounts = &submitter.accounts;
-        let how = match origin {
-            Origin::Network { .. } if uid == accounts.qmaild.uid => "from network".into(),
-            Origin::Bounce if uid == accounts.qmails.uid => "for bounce".into(),
-            Origin::Forward | Origin::Local if accounts.separated && uid == accounts.alias.uid => {
-                "by alias".into()
-            }
-            Origin::Forward | Origin::Local => format!("by uid {uid}"),
-            _ => return Err(io::Error::other("it claimed an origin that is another program's")),
-        };
         let mut draft = submitter.writer.draft();
-        // The id stands where qmail has its process id, as it does in the 250 reply and the log.
-        let received =
-            format!("Received: (qmail {} invoked {how}); {}\n", draft.id, date::header(draft.born));
-        draft.write(received.as_bytes())?;
+        draft.write(received_line(&submitter.accounts, uid, &origin, draft.id, draft.born)?.as_bytes())?;
         Ok(Self { submitter, uid, origin, draft: Ok(draft) })
     }
 
     pub fn write(&mut self, content: &[u8]) {
         let Ok(draft) = &mut self.draft else { return };
-        let reserve = if self.origin == Origin::Bounce { 0 } else { RESERVE_BYTES };
-        let written =
-            self.submitter.writer.free_bytes().and_then(|free| match free < reserve + content.len() as u64 {
-                true => Err(io::ErrorKind::StorageFull.into()),
-                false => draft.write(content),
-            });
+        let room =
+            self.submitter.writer.free_bytes().and_then(|free| check_room(free, &self.origin, content));
+        let written = room.and_then(|()| draft.write(content));
         if let Err(error) = written {
             self.draft = Err(cannot_write(error));
         }
@@ -55,18 +40,40 @@ impl<'a> Submission<'a> {
 
     pub fn commit(self, envelope: Envelope) -> Receipt {
         let draft = self.draft?;
-        let addresses =
-            envelope.recipients.iter().map(|recipient| &recipient.address).chain([&envelope.sender]);
-        for address in addresses.map(Address::as_bytes) {
-            if address.len() > Address::MAX_LENGTH || address.contains(&0) {
-                return Err(NotQueued::BadAddress);
-            }
-        }
-        inspection::inspect(&self.origin, draft.content())?;
+        inspection::inspect(&self.origin, &envelope, draft.content())?;
         let queued = Queued { id: draft.id, born: draft.born };
         draft.commit(self.uid, self.origin, envelope).map_err(cannot_write)?;
         Ok(queued)
     }
+}
+
+/// Fails if `uid` may not claim that origin. The id stands where qmail has its process id, as it
+/// does in the 250 reply and the log.
+pub fn received_line(
+    accounts: &Accounts,
+    uid: u32,
+    origin: &Origin,
+    id: MessageId,
+    born: u64,
+) -> io::Result<String> {
+    let is = |account: Ids| uid == account.uid;
+    let how = match origin {
+        Origin::Network { .. } if is(accounts.qmaild) => "from network".into(),
+        Origin::Bounce if is(accounts.qmails) => "for bounce".into(),
+        Origin::Network { .. } | Origin::Bounce => {
+            return Err(io::Error::other("it claimed an origin that is another program's"));
+        }
+        _ if accounts.separated && is(accounts.alias) => "by alias".into(),
+        _ if accounts.separated && is(accounts.qmaild) => "from network".into(),
+        _ if accounts.separated && is(accounts.qmails) => "for bounce".into(),
+        _ => format!("by uid {uid}"),
+    };
+    Ok(format!("Received: (qmail {id} invoked {how}); {}\n", date::header(born)))
+}
+
+pub fn check_room(free_bytes: u64, origin: &Origin, content: &[u8]) -> io::Result<()> {
+    let reserve = if *origin == Origin::Bounce { 0 } else { RESERVE_BYTES };
+    if free_bytes < reserve + content.len() as u64 { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
 }
 
 fn cannot_write(error: io::Error) -> NotQueued {

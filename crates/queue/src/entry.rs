@@ -33,6 +33,27 @@ pub struct Entry {
     pub checksum: u32,
 }
 
+/// What an entry must say of content that streams past.
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub size: u64,
+    hasher: crc32fast::Hasher,
+    eight_bit: bool,
+}
+
+impl Tally {
+    pub fn add(&mut self, bytes: &[u8]) {
+        self.size += bytes.len() as u64;
+        self.hasher.update(bytes);
+        self.eight_bit = self.eight_bit || !bytes.is_ascii();
+    }
+
+    pub fn entry(&self, id: MessageId, born: u64, uid: u32, origin: Origin, envelope: Envelope) -> Entry {
+        let Self { size, eight_bit, .. } = *self;
+        Entry { id, born, uid, origin, envelope, eight_bit, size, checksum: self.hasher.clone().finalize() }
+    }
+}
+
 impl Entry {
     pub(crate) fn write_trailer(&self, out: &mut Vec<u8>) {
         let start = out.len();

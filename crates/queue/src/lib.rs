@@ -1,5 +1,6 @@
 //! The queue on disk. `docs/queue.md` gives the formats; `docs/architecture.md` the crash states.
 
+mod deposit;
 mod entry;
 mod journal;
 mod progress;
@@ -8,6 +9,7 @@ mod spares;
 mod store;
 mod writer;
 
+pub use deposit::Deposit;
 pub use entry::{Entry, Reader};
 pub use progress::{Channel, Event, Progress, Status};
 pub use store::Queue;

@@ -44,6 +44,8 @@ impl Spares {
             let file = file?;
             if file.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()) {
                 fs::remove_file(file.path())?;
+            } else {
+                crate::Deposit::remove_if_abandoned(&file);
             }
         }
         Ok(Self { directory: File::open(path)?, counter: AtomicU64::new(0), kept: Mutex::default() })

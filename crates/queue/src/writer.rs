@@ -12,8 +12,7 @@ use nextmail_mail::{Envelope, MessageId, Origin};
 use nextmail_system::group_sync::GroupSync;
 use nextmail_system::{clock, disk, log};
 
-use crate::Entry;
-use crate::entry::MOST_TRAILER_BYTES;
+use crate::entry::{MOST_TRAILER_BYTES, Tally};
 use crate::journal::{Journal, Record};
 use crate::spares::{Scratch, Spares};
 use crate::store::{JOURNAL, NEW, TMP};
@@ -46,9 +45,7 @@ pub struct Draft<'a> {
     /// The content, until it proves large and moves to `scratch`.
     held: Vec<u8>,
     scratch: Option<Scratch<'a>>,
-    size: u64,
-    hasher: crc32fast::Hasher,
-    eight_bit: bool,
+    tally: Tally,
 }
 
 impl Writer {
@@ -100,16 +97,13 @@ impl Writer {
         let now = clock::since_epoch();
         let after = |last: u64| (last + 1).max(now.as_micros() as u64);
         let id = MessageId(after(self.last_id.update(Relaxed, Relaxed, after)));
-        let (held, hasher) = (Vec::new(), crc32fast::Hasher::new());
         Draft {
             writer: self,
             id,
             born: now.as_secs(),
-            held,
+            held: Vec::new(),
             scratch: None,
-            size: 0,
-            hasher,
-            eight_bit: false,
+            tally: Tally::default(),
         }
     }
 
@@ -201,10 +195,8 @@ impl Writer {
 
 impl Draft<'_> {
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.size += bytes.len() as u64;
-        self.hasher.update(bytes);
-        self.eight_bit = self.eight_bit || !bytes.is_ascii();
-        if self.scratch.is_none() && self.size > SMALL_BYTES as u64 {
+        self.tally.add(bytes);
+        if self.scratch.is_none() && self.tally.size > SMALL_BYTES as u64 {
             self.scratch.insert(self.writer.spares.take(u64::MAX)?).write(&std::mem::take(&mut self.held))?;
         }
         match &mut self.scratch {
@@ -227,15 +219,14 @@ impl Draft<'_> {
                 Ok(amount)
             }
         }
-        FromStart(self, 0).take(self.size)
+        FromStart(self, 0).take(self.tally.size)
     }
 
     /// On success the message is in the queue, and a power cut cannot take it out.
     pub fn commit(self, uid: u32, origin: Origin, envelope: Envelope) -> io::Result<()> {
-        let Self { writer, id, born, held: mut bytes, scratch, size, hasher, eight_bit } = self;
-        let entry = Entry { id, born, uid, origin, envelope, eight_bit, size, checksum: hasher.finalize() };
+        let Self { writer, id, born, held: mut bytes, scratch, tally } = self;
         let trailer_start = bytes.len();
-        entry.write_trailer(&mut bytes);
+        tally.entry(id, born, uid, origin, envelope).write_trailer(&mut bytes);
         if (bytes.len() - trailer_start) as u64 >= MOST_TRAILER_BYTES {
             return Err(io::Error::other("the envelope is too large to be read back"));
         }

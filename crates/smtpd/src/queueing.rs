@@ -7,6 +7,7 @@ use nextmail_control::layout;
 use nextmail_ipc::submit::{self, NotQueued, Receipt, Request};
 use nextmail_ipc::{AsyncLink, Pool};
 use nextmail_mail::{Envelope, Origin};
+use nextmail_oneshot::SitePrograms;
 use tokio::time::timeout;
 
 /// Dropping it cancels the message.
@@ -42,7 +43,14 @@ impl<'a> Queueing<'a> {
     async fn send_piece(&mut self, content: &[u8], envelope: Option<Envelope>) -> io::Result<AsyncLink> {
         let mut link = match self.link.take().transpose()?.or_else(|| self.links.take_open(&())) {
             Some(link) => link,
-            None => AsyncLink::connect(layout::SUBMIT_SOCKET).await?,
+            None => {
+                AsyncLink::connect(if SitePrograms::filter_the_queue() {
+                    layout::SMTP_RUNNER_SOCKET
+                } else {
+                    layout::SUBMIT_SOCKET
+                })
+                .await?
+            }
         };
         let piece = Request::Piece { origin: self.origin.clone(), content: content.as_bstr(), envelope };
         timeout(submit::TIMEOUT, link.send(&piece)).await??;

@@ -5,6 +5,7 @@ use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
 use nextmail_control::{Accounts, layout};
+use nextmail_oneshot::SitePrograms;
 use nextmail_system::signals::Signal;
 use nextmail_system::{Ids, log};
 use nix::sys::wait::WaitStatus;
@@ -22,16 +23,39 @@ pub enum Kind {
     QueueSubmit,
     Directoryd,
     RemoteSend,
+    RemoteRunner,
+    BounceRunner,
+    SmtpRunner,
     QueueManager,
     Smtpd,
 }
 
 impl Kind {
-    pub const ALL: [Self; 5] =
-        [Self::QueueSubmit, Self::Directoryd, Self::RemoteSend, Self::QueueManager, Self::Smtpd];
+    /// The programs that a site needs.
+    pub fn needed(programs: &SitePrograms, has_ports: bool) -> impl Iterator<Item = Self> {
+        let kinds = [
+            (Self::QueueSubmit, true),
+            (Self::Directoryd, true),
+            (Self::RemoteSend, programs.remote.is_none()),
+            (Self::RemoteRunner, programs.remote.is_some()),
+            (Self::BounceRunner, programs.queue.is_some()),
+            (Self::SmtpRunner, programs.queue.is_some() && has_ports),
+            (Self::QueueManager, true),
+            (Self::Smtpd, has_ports),
+        ];
+        kinds.into_iter().filter_map(|(kind, is_needed)| is_needed.then_some(kind))
+    }
 
     pub fn program(self) -> &'static str {
-        ["queue-submit", "directoryd", "remote-send", "queue-manager", "smtpd"][self as usize]
+        match self {
+            Self::QueueSubmit => "queue-submit",
+            Self::Directoryd => "directoryd",
+            Self::RemoteSend => "remote-send",
+            Self::RemoteRunner => "remote-runner",
+            Self::BounceRunner | Self::SmtpRunner => "queue-runner",
+            Self::QueueManager => "queue-manager",
+            Self::Smtpd => "smtpd",
+        }
     }
 
     /// Whether it only does what other programs ask.
@@ -64,7 +88,13 @@ impl Daemon {
         let (ids, socket) = match kind {
             Kind::QueueSubmit => (accounts.qmailq, Some((layout::SUBMIT_SOCKET, None))),
             Kind::Directoryd => (accounts.qmailp, Some((layout::DIRECTORY_SOCKET, None))),
-            Kind::RemoteSend => (accounts.qmailr, Some((layout::REMOTE_SOCKET, Some(accounts.qmails)))),
+            Kind::BounceRunner => {
+                (accounts.qmails, Some((layout::BOUNCE_RUNNER_SOCKET, Some(accounts.qmails))))
+            }
+            Kind::SmtpRunner => (accounts.qmaild, Some((layout::SMTP_RUNNER_SOCKET, Some(accounts.qmaild)))),
+            Kind::RemoteSend | Kind::RemoteRunner => {
+                (accounts.qmailr, Some((layout::REMOTE_SOCKET, Some(accounts.qmails))))
+            }
             Kind::QueueManager => (accounts.qmails, Some((layout::MANAGER_SOCKET, Some(accounts.qmails)))),
             Kind::Smtpd => (accounts.qmaild, None),
         };

@@ -1,6 +1,8 @@
 //! `supervisor`: binds the sockets, starts each program as its own user, and restarts it.
 //! It reads control files, TLS keys and one small request from `directoryd`; never mail or the network.
 
+pub mod start;
+
 mod certificates;
 mod daemon;
 mod reserve;
@@ -20,6 +22,7 @@ use nextmail_control::listen::Listeners;
 use nextmail_control::{Accounts, Reloadable, Settings, layout};
 use nextmail_ipc::spawn::{self, Role, Spawn};
 use nextmail_ipc::{Link, inherited};
+use nextmail_oneshot::SitePrograms;
 use nextmail_system::signals::{Signal, Signals};
 use nextmail_system::{Ids, descriptors, log, process, sandbox};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
@@ -30,6 +33,9 @@ use sockets::Ports;
 /// How long running deliveries get to finish after SIGTERM.
 const DRAIN_LIMIT: Duration = Duration::from_secs(60);
 
+/// How long the supervisor of a `qmail-send` that has just exited may take to follow it.
+const LOCK_WAIT: Duration = Duration::from_secs(70);
+
 enum Event {
     Signal(Signal),
     Spawn(Spawn, OwnedFd),
@@ -37,7 +43,9 @@ enum Event {
 
 struct Supervisor {
     accounts: Accounts,
-    listeners: Reloadable<Listeners>,
+    programs: SitePrograms,
+    /// `None` under `qmail-start`, where the site's own run scripts listen.
+    listeners: Option<Reloadable<Listeners>>,
     ports: Ports,
     daemons: Vec<Daemon>,
     events: Sender<Event>,
@@ -51,18 +59,37 @@ pub fn run() -> anyhow::Result<()> {
     descriptors::hide_inherited()?;
     descriptors::raise_limit()?;
     let accounts = Accounts::load()?;
-    check_user(&accounts)?;
-    let only_supervisor = File::create(layout::SUPERVISOR_LOCK).context(layout::SUPERVISOR_LOCK)?;
-    only_supervisor.try_lock().ok().context("NextMail is already running here")?;
+    check_may_start(&accounts)?;
+    if !accounts.separated {
+        log::warning("started without root: every program runs as this one user");
+    }
+    sandbox::shortfall().into_iter().for_each(log::warning);
+    let is_for_qmail_start = std::env::args_os().nth(1).is_some_and(|option| option == start::OPTION);
+    let _only_supervisor = lock(if is_for_qmail_start { LOCK_WAIT } else { Duration::ZERO })?;
 
-    let listeners = Reloadable::<Listeners>::load()?;
-    let mut ports = Ports::default();
-    ports.update(&listeners.current())?;
-    let daemons =
-        reserve::lend_to(|| Kind::ALL.into_iter().map(|kind| Daemon::new(kind, &accounts)).collect())?;
+    let (programs, mut ports) = (SitePrograms::load()?, Ports::default());
+    let listeners = (!is_for_qmail_start).then(Reloadable::<Listeners>::load).transpose()?;
+    if let Some(listeners) = &listeners {
+        ports.update(&listeners.current())?;
+    }
+    let kinds = || Kind::needed(&programs, listeners.is_some());
+    let mut daemons = reserve::lend_to(|| kinds().map(|kind| Daemon::new(kind, &accounts)).collect::<Result<Vec<_>, _>>())?;
     let (events, inbox) = mpsc::channel();
-    let mut supervisor =
-        Supervisor { accounts, listeners, ports, daemons, events: events.clone(), drain_deadline: None };
+    for manager in daemons.extract_if(.., |daemon| is_for_qmail_start && daemon.kind == Kind::QueueManager) {
+        let events = events.clone();
+        start::hand_over(manager.socket.context("the manager has a socket")?, move || {
+            _ = events.send(Event::Signal(SIGTERM))
+        })?;
+    }
+    let mut supervisor = Supervisor {
+        accounts,
+        programs,
+        listeners,
+        ports,
+        daemons,
+        events: events.clone(),
+        drain_deadline: None,
+    };
     thread::spawn(move || while events.send(Event::Signal(signals.next())).is_ok() {});
 
     while let Some(next_look) = supervisor.tend() {
@@ -81,24 +108,37 @@ pub fn run() -> anyhow::Result<()> {
     Ok(())
 }
 
-fn check_user(accounts: &Accounts) -> anyhow::Result<()> {
+fn check_may_start(accounts: &Accounts) -> anyhow::Result<()> {
     match (Ids::current().is_root(), accounts.separated) {
-        (true, true) => {}
         (true, false) => bail!(
             "control/ids is missing, so this installation must be run by the user who made it, not by root"
         ),
         (false, true) => {
             bail!("this installation has a user for each program (control/ids), so only root can run it")
         }
-        (false, false) => log::warning("started without root: every program runs as this one user"),
+        _ if Path::new(layout::HANDOVER_MARK).exists() => {
+            bail!("the queue is changing hands; run `nextmail adopt` again to finish")
+        }
+        _ => Ok(()),
     }
-    sandbox::shortfall().into_iter().for_each(log::warning);
-    Ok(())
 }
 
-fn command(program: &str) -> Command {
+fn lock(patience: Duration) -> anyhow::Result<File> {
+    let (file, start) =
+        (File::create(layout::SUPERVISOR_LOCK).context(layout::SUPERVISOR_LOCK)?, Instant::now());
+    while file.try_lock().is_err() {
+        anyhow::ensure!(start.elapsed() < patience, "NextMail is already running here");
+        thread::sleep(Duration::from_millis(20));
+    }
+    Ok(file)
+}
+
+fn command(program: &str, programs: &SitePrograms) -> Command {
     let mut command = Command::new(Path::new(layout::BIN).join(program));
-    command.stdin(Stdio::null());
+    command.stdin(Stdio::null()).envs(programs.variables());
+    if program != Kind::Directoryd.program() {
+        command.env_remove(layout::DEFAULT_DELIVERY_VARIABLE);
+    }
     command
 }
 
@@ -125,7 +165,7 @@ impl Supervisor {
         }
         for daemon in &mut self.daemons {
             if daemon.start_time().is_some_and(|time| time <= Instant::now()) {
-                daemon.start(|daemon| launch(daemon, &self.ports, &self.events));
+                daemon.start(|daemon| launch(daemon, &self.programs, &self.ports, &self.events));
             }
             next_look = next_look.min(daemon.start_time().unwrap_or(next_look));
         }
@@ -146,11 +186,11 @@ impl Supervisor {
 
     fn reload(&mut self) {
         self.signal(Kind::QueueManager, Signal::SIGHUP);
-        if self.drain_deadline.is_some() {
+        let Some(listeners) = self.listeners.as_ref().filter(|_| self.drain_deadline.is_none()) else {
             return;
-        }
-        self.listeners.reload();
-        match self.ports.update(&self.listeners.current()) {
+        };
+        listeners.reload();
+        match self.ports.update(&listeners.current()) {
             Ok(true) => {
                 self.daemons.iter_mut().filter(|daemon| daemon.kind == Kind::Smtpd).for_each(Daemon::replace)
             }
@@ -165,7 +205,7 @@ impl Supervisor {
         }
         let program = if role == Role::Runner { "runner" } else { "local-deliver" };
         // No log: an owner could forge lines in it.
-        let mut command = command(program);
+        let mut command = command(program, &self.programs);
         command.stdout(Stdio::null()).stderr(Stdio::null());
         if let Err(error) = process::spawn(&mut command, owner, &[(inherited::PARENT, socket.as_fd())]) {
             log::alert(format_args!("cannot start {program} as {owner}: {error}"));
@@ -173,7 +213,12 @@ impl Supervisor {
     }
 }
 
-fn launch(daemon: &Daemon, ports: &Ports, events: &Sender<Event>) -> io::Result<nix::unistd::Pid> {
+fn launch(
+    daemon: &Daemon,
+    programs: &SitePrograms,
+    ports: &Ports,
+    events: &Sender<Event>,
+) -> io::Result<nix::unistd::Pid> {
     let (near, far) = UnixStream::pair()?;
     let mut passed: Vec<_> =
         daemon.socket.iter().map(|socket| (inherited::LISTENER, socket.as_fd())).collect();
@@ -193,5 +238,5 @@ fn launch(daemon: &Daemon, ports: &Ports, events: &Sender<Event>) -> io::Result<
         }
         _ => {}
     }
-    process::spawn(&mut command(daemon.kind.program()), daemon.ids, &passed)
+    process::spawn(&mut command(daemon.kind.program(), programs), daemon.ids, &passed)
 }

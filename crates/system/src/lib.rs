@@ -13,4 +13,6 @@ pub mod signals;
 pub mod watch;
 
 mod ids;
+mod set_id;
 pub use ids::Ids;
+pub use set_id::SetId;

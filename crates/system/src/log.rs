@@ -2,9 +2,17 @@
 
 use std::fmt::Display;
 use std::io;
+use std::os::fd::AsFd;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+static USES_STANDARD_ERROR: AtomicBool = AtomicBool::new(false);
 static PROGRAM: OnceLock<&str> = OnceLock::new();
+
+/// For a program whose standard output is a protocol or a message.
+pub fn use_standard_error() {
+    USES_STANDARD_ERROR.store(true, Ordering::Relaxed);
+}
 
 pub fn name_program(name: &'static str) {
     let _ = PROGRAM.set(name);
@@ -12,10 +20,12 @@ pub fn name_program(name: &'static str) {
 
 /// Writes whole lines, no more at once than a pipe keeps apart from those of other programs.
 pub fn lines(text: &str) {
+    let (output, errors) = (io::stdout(), io::stderr());
+    let log = if USES_STANDARD_ERROR.load(Ordering::Relaxed) { errors.as_fd() } else { output.as_fd() };
     let mut rest = text.as_bytes();
     while !rest.is_empty() {
         let most = rest.get(..libc::PIPE_BUF).and_then(|most| most.iter().rposition(|&byte| byte == b'\n'));
-        match nix::unistd::write(io::stdout(), &rest[..most.map_or(rest.len(), |end| end + 1)]) {
+        match nix::unistd::write(log, &rest[..most.map_or(rest.len(), |end| end + 1)]) {
             Ok(written) => rest = &rest[written..],
             Err(nix::errno::Errno::EINTR) => {}
             // Mail matters more than its log.

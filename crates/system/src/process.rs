@@ -16,30 +16,88 @@ use crate::{Ids, descriptors, log};
 /// Starts `command` as `ids`, in a session of its own, with named descriptors.
 /// On Linux it is killed when the calling thread ends.
 pub fn spawn(command: &mut Command, ids: Ids, passed: &[(&str, BorrowedFd<'_>)]) -> io::Result<Pid> {
-    let numbers: Vec<RawFd> = passed.iter().map(|(_, descriptor)| descriptor.as_raw_fd()).collect();
-    let names: Vec<String> =
-        passed.iter().map(|(name, descriptor)| format!("{name}={}", descriptor.as_raw_fd())).collect();
-    command.env(descriptors::VARIABLE, names.join(","));
     let parent = Pid::this();
-    let prepare = move || {
-        for &number in &numbers {
-            // SAFETY: F_SETFD touches no memory, and `passed` keeps the descriptor open.
-            nix::errno::Errno::result(unsafe { libc::fcntl(number, libc::F_SETFD, 0) })?;
-        }
+    let detach = move || {
         // No controlling terminal: it could be used to type into the admin's shell.
         nix::unistd::setsid()?;
-        ids.assume()?;
         // After the change of user, which clears it.
         #[cfg(target_os = "linux")]
         nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
-        if Pid::parent() != parent {
-            return Err(io::ErrorKind::BrokenPipe.into());
+        if Pid::parent() == parent { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
+    };
+    // SAFETY: `detach` makes system calls only; it neither allocates nor locks.
+    let child = unsafe { prepare(command, ids, passed).pre_exec(detach) }.spawn()?;
+    Ok(Pid::from_raw(child.id().cast_signed()))
+}
+
+/// Becomes `command`, as `ids`, with named descriptors. Returns only if it cannot.
+pub fn exec(command: &mut Command, ids: Ids, passed: &[(&str, BorrowedFd<'_>)]) -> io::Error {
+    prepare(command, ids, passed).exec()
+}
+
+fn prepare<'a>(command: &'a mut Command, ids: Ids, passed: &[(&str, BorrowedFd<'_>)]) -> &'a mut Command {
+    let numbers: Vec<RawFd> = passed.iter().map(|(_, descriptor)| descriptor.as_raw_fd()).collect();
+    let names: Vec<String> =
+        passed.iter().map(|(name, descriptor)| format!("{name}={}", descriptor.as_raw_fd())).collect();
+    let prepare = move || {
+        for &number in &numbers {
+            // SAFETY: F_SETFD touches no memory, and the caller keeps the descriptor open.
+            nix::errno::Errno::result(unsafe { libc::fcntl(number, libc::F_SETFD, 0) })?;
+        }
+        ids.assume()?;
+        Ok(SigSet::empty().thread_set_mask()?)
+    };
+    // SAFETY: `prepare` makes system calls only; it neither allocates nor locks.
+    unsafe { command.env(descriptors::VARIABLE, names.join(",")).pre_exec(prepare) }
+}
+
+/// Starts a site's program with `descriptor` at each of `numbers`, which are from 3 to 63, and with
+/// no signal blocked. Our copies of its standard streams are closed.
+pub fn spawn_with_descriptor(
+    mut command: Command,
+    descriptor: BorrowedFd<'_>,
+    numbers: &[RawFd],
+) -> io::Result<Child> {
+    // Every free number up to the highest is taken meanwhile. Otherwise the socket by which the
+    // standard library hears of a failed exec could be among those that are overwritten.
+    let mut copies = vec![descriptor.try_clone_to_owned()?];
+    while copies.last().is_some_and(|copy| numbers.iter().any(|&number| copy.as_raw_fd() <= number)) {
+        copies.push(descriptor.try_clone_to_owned()?);
+    }
+    let (source, numbers) = (copies[copies.len() - 1].as_raw_fd(), numbers.to_vec());
+    let prepare = move || {
+        for &number in &numbers {
+            // SAFETY: dup2 touches no memory, and this child is about to exec.
+            nix::errno::Errno::result(unsafe { libc::dup2(source, number) })?;
         }
         Ok(SigSet::empty().thread_set_mask()?)
     };
     // SAFETY: `prepare` makes system calls only; it neither allocates nor locks.
-    let child = unsafe { command.pre_exec(prepare) }.spawn()?;
-    Ok(Pid::from_raw(child.id().cast_signed()))
+    unsafe { command.pre_exec(prepare) }.spawn()
+}
+
+/// Lifts the soft limits that `softlimit -m` sets by enough for our programs, which map more
+/// address space than qmail's do. The hard limits hold.
+pub fn allow_more_memory() -> io::Result<()> {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    const MORE_BYTES: u64 = 256 << 20;
+    for resource in [Resource::RLIMIT_AS, Resource::RLIMIT_DATA] {
+        let (soft, hard) = getrlimit(resource)?;
+        setrlimit(resource, soft.saturating_add(MORE_BYTES as _).min(hard), hard)?;
+    }
+    Ok(())
+}
+
+/// For a set-id program: undoes the caller's umask and signal settings, makes a limit on file size
+/// a failed write instead of death, and ends the process after `seconds`.
+pub fn distrust_caller(seconds: u32) -> io::Result<()> {
+    use nix::sys::signal::{SigHandler, Signal, signal};
+    umask(Mode::from_bits_truncate(0o077));
+    // SAFETY: no handler is installed.
+    unsafe { signal(Signal::SIGXFSZ, SigHandler::SigIgn).and(signal(Signal::SIGALRM, SigHandler::SigDfl)) }?;
+    SigSet::empty().thread_set_mask()?;
+    nix::unistd::alarm::set(seconds);
+    Ok(())
 }
 
 /// A descriptor that becomes readable when `child` exits, on systems that have such a thing.

@@ -8,14 +8,14 @@ use nextmail_ipc::submit::NotQueued;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reply {
     pub code: u16,
-    status: &'static str,
+    status: Cow<'static, str>,
     text: Cow<'static, str>,
 }
 
 impl Reply {
     /// `text` must hold nothing that the client sent.
     pub fn new(code: u16, status: &'static str, text: impl Into<Cow<'static, str>>) -> Self {
-        Self { code, status, text: text.into() }
+        Self { code, status: status.into(), text: text.into() }
     }
 
     pub fn mailbox_full() -> Self {
@@ -30,12 +30,15 @@ impl Reply {
 impl From<NotQueued> for Reply {
     fn from(refusal: NotQueued) -> Self {
         let (code, text) = match refusal {
+            NotQueued::Program { ref text, .. } => {
+                (if refusal.is_permanent() { 554 } else { 451 }, &text[..])
+            }
             NotQueued::DiskFull => (452, "The disk is full; try again later"),
             NotQueued::Unavailable(_) => (451, "The queue is not available; try again later"),
             NotQueued::BadAddress => (554, "An address is too long"),
             NotQueued::Looping => (554, "The message is in a loop: it has passed through too many hosts"),
         };
-        Self::new(code, refusal.status(), text)
+        Self { code, status: refusal.status().to_owned().into(), text: text.to_owned().into() }
     }
 }
 

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    111.into()
+}

@@ -1,0 +1,1 @@
+//! Taking over a qmail site, and giving it back.

@@ -1,0 +1,1 @@
+//! qmail-local, and the helpers that .qmail files call.

@@ -1,0 +1,1 @@
+//! qmail-inject and sendmail: completing a message from a local user.

@@ -1,0 +1,102 @@
+//! Calling a program that has `qmail-queue`'s interface.
+
+use std::ffi::OsString;
+use std::io::{self, BufWriter, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::process::{Child, Command};
+
+use bstr::ByteSlice;
+use nextmail_ipc::submit::{NotQueued, Queued, Receipt};
+use nextmail_mail::{Envelope, MessageId};
+use nextmail_system::{clock, descriptors, process};
+
+/// Where a program may write its own reason: the patched qmails and simscan use 4, notqmail 6.
+const REASON_DESCRIPTORS: [i32; 2] = [4, 6];
+const LONGEST_REASON: usize = 255;
+
+/// The fields are dropped in this order, which cancels the message and then waits.
+pub struct QueueProgram {
+    message: io::Result<BufWriter<PipeWriter>>,
+    envelope: PipeWriter,
+    reason: PipeReader,
+    child: Reaped,
+}
+
+struct Reaped(Child);
+
+impl Drop for Reaped {
+    fn drop(&mut self) {
+        let _ = self.0.wait();
+    }
+}
+
+impl QueueProgram {
+    pub fn start(root: &Path, program: &Path, variables: &[(OsString, OsString)]) -> Result<Self, NotQueued> {
+        let start = || {
+            let ((their_message, message), (their_envelope, envelope)) = (io::pipe()?, io::pipe()?);
+            let (reason, their_reason) = io::pipe()?;
+            let mut command = Command::new(root.join(program));
+            command.current_dir(root).env_remove(descriptors::VARIABLE).envs(variables.iter().cloned());
+            command.stdin(their_message).stdout(their_envelope);
+            let asked = std::env::var("ERROR_FD")
+                .ok()
+                .and_then(|number| number.parse().ok())
+                .filter(|number| (3..64).contains(number));
+            let numbers: Vec<_> = REASON_DESCRIPTORS.into_iter().chain(asked).collect();
+            let child = Reaped(process::spawn_with_descriptor(command, their_reason.as_fd(), &numbers)?);
+            io::Result::Ok(Self {
+                message: Ok(BufWriter::with_capacity(64 << 10, message)),
+                envelope,
+                reason,
+                child,
+            })
+        };
+        start().map_err(|error| NotQueued::Unavailable(format!("cannot run {}: {error}", program.display())))
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) {
+        if let Ok(message) = &mut self.message
+            && let Err(error) = message.write_all(bytes)
+        {
+            self.message = Err(error);
+        }
+    }
+
+    pub fn commit(self, envelope: &Envelope) -> Receipt {
+        let Self { message, envelope: mut pipe, mut reason, mut child } = self;
+        let flushed = message.and_then(|mut message| message.flush());
+        let records = crate::envelope::encode(envelope);
+        let sent = flushed.and_then(|()| pipe.write_all(records.as_deref().unwrap_or_default()));
+        drop(pipe);
+
+        // The reason is short enough to wait in its pipe, which a child of the program may still hold.
+        let code = child.0.wait()?.code();
+        let mut text = [0; LONGEST_REASON];
+        let length = if descriptors::is_readable(&reason) { reason.read(&mut text)? } else { 0 };
+        match code {
+            _ if records.is_none() => Err(NotQueued::BadAddress),
+            Some(0) => Ok(sent.map(|()| Queued { id: MessageId(child.0.id().into()), born: clock::now() })?),
+            Some(code) => Err(refusal(code, &text[..length])),
+            None => Err(NotQueued::Unavailable("the queue program was killed".into())),
+        }
+    }
+}
+
+fn refusal(code: i32, reason: &[u8]) -> NotQueued {
+    let said = |status: &str, text: &str| NotQueued::Program { status: status.into(), text: text.into() };
+    let printable =
+        |text: &[u8]| -> String { text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect() };
+    match (code, reason) {
+        (82 | 88, [b'D', text @ ..]) if text.len() >= 2 => said("5.3.0", printable(text).trim()),
+        (82 | 88, [b'Z', text @ ..]) if text.len() >= 2 => said("4.3.0", printable(text).trim()),
+        (11 | 115, _) => NotQueued::BadAddress,
+        (31, _) => said("5.3.0", "the mail server has refused the message"),
+        (12..=40, _) => said("5.3.0", &format!("the queue program has refused the message (exit {code})")),
+        (71, _) => said("4.3.0", "the mail server has put off the message"),
+        (72, _) => said("4.4.1", "the connection to the mail server timed out"),
+        (73, _) => said("4.4.1", "the mail server refused the connection"),
+        (74, _) => said("4.4.2", "the connection to the mail server was lost"),
+        _ => said("4.3.0", &format!("the queue program has failed (exit {code})")),
+    }
+}

@@ -1,0 +1,112 @@
+//! `qmail-queue`. It passes the message to the running `queue-submit` as its caller, and uses its
+//! set-id privilege only to write the queue itself when nothing is running.
+
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use nextmail_control::{Accounts, Settings, layout};
+use nextmail_ipc::Link;
+use nextmail_ipc::submit::{self, NotQueued, Request, Upload};
+use nextmail_mail::Origin;
+use nextmail_oneshot::{Failure, envelope};
+use nextmail_queue::Deposit;
+use nextmail_system::{Ids, SetId};
+
+use crate::{inspection, submission};
+
+/// A caller that never finishes is cut off, as in qmail.
+const LONGEST_RUN_SECONDS: u32 = 86_400;
+
+const ADDRESS_TOO_LONG: u8 = 11;
+const REFUSED: u8 = 31;
+const WRITE_FAILED: u8 = 53;
+const READ_FAILED: u8 = 54;
+const BAD_CONFIGURATION: u8 = 55;
+const NO_ROOT: u8 = 61;
+const NO_QUEUE: u8 = 62;
+
+fn failure<E: std::fmt::Display>(code: u8, what: &str) -> impl Fn(E) -> Failure {
+    move |error| Failure { code, text: format!("{what}: {error}") }
+}
+
+fn not_queued(refusal: impl Into<NotQueued>) -> Failure {
+    let refusal = refusal.into();
+    let code = match refusal {
+        NotQueued::BadAddress => ADDRESS_TOO_LONG,
+        _ if refusal.is_permanent() => REFUSED,
+        _ => WRITE_FAILED,
+    };
+    Failure { code, text: refusal.to_string() }
+}
+
+pub fn run() -> Result<u8, Failure> {
+    nextmail_system::process::distrust_caller(LONGEST_RUN_SECONDS).map_err(not_queued)?;
+    let privilege = SetId::suspend().map_err(not_queued)?;
+    let root = nextmail_oneshot::enter_root().map_err(|failure| Failure { code: NO_ROOT, ..failure })?;
+    match Link::connect(layout::SUBMIT_SOCKET, submit::TIMEOUT) {
+        Ok(mut link) => {
+            privilege.give_up().map_err(not_queued)?;
+            let mut upload = Upload::new(Origin::Local);
+            read_message(|bytes| upload.write(&mut link, bytes))?;
+            upload.finish(&mut link, &envelope::read()?).map_err(not_queued)?.map_err(not_queued)?;
+        }
+        Err(_) => {
+            let caller = Ids::current();
+            let may_use_privilege = is_own_installation(&root);
+            if may_use_privilege { privilege.resume() } else { privilege.give_up() }.map_err(not_queued)?;
+            deposit(caller)?;
+        }
+    }
+    Ok(0)
+}
+
+/// Whether the working directory is where this program is installed, and only root can have put it there.
+fn is_own_installation(root: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+    let is_roots = |path: &str| {
+        Path::new(path)
+            .symlink_metadata()
+            .is_ok_and(|found| found.uid() == 0 && (found.is_symlink() || found.mode() & 0o022 == 0))
+    };
+    let here = identity(Path::new("."));
+    here.is_some()
+        && here == identity(root)
+        && here == identity(&nextmail_oneshot::own_root())
+        && [".", layout::BIN].into_iter().all(is_roots)
+}
+
+fn deposit(caller: Ids) -> Result<(), Failure> {
+    let accounts = Accounts::load().map_err(failure(BAD_CONFIGURATION, "cannot read the control files"))?;
+    if Ids::current().is_root() {
+        let queue =
+            Path::new(layout::QUEUE).metadata().map_err(failure(NO_QUEUE, "cannot find the queue"))?;
+        Ids { uid: queue.uid(), gid: queue.gid() }.assume().map_err(not_queued)?;
+    }
+    let mut deposit =
+        Deposit::begin(Path::new(layout::QUEUE)).map_err(failure(NO_QUEUE, "cannot write to the queue"))?;
+    let (id, origin) = (deposit.id, Origin::Local);
+    let received =
+        submission::received_line(&accounts, caller.uid, &origin, id, deposit.born).map_err(not_queued)?;
+    deposit.write(received.as_bytes()).map_err(not_queued)?;
+    read_message(|bytes| {
+        submission::check_room(deposit.free_bytes()?, &origin, bytes).and_then(|()| deposit.write(bytes))
+    })?;
+    let envelope = envelope::read()?;
+    inspection::inspect(&origin, &envelope, deposit.content().map_err(not_queued)?).map_err(not_queued)?;
+    deposit.commit(caller.uid, origin, envelope).map_err(not_queued)?;
+    // NextMail may have started meanwhile, and listed the queue before the message was there.
+    let _ = Link::connect(layout::SUBMIT_SOCKET, submit::TIMEOUT)
+        .and_then(|mut link| link.send(&Request::Deposited(id)));
+    Ok(())
+}
+
+fn read_message(mut take: impl FnMut(&[u8]) -> io::Result<()>) -> Result<(), Failure> {
+    let mut input = BufReader::with_capacity(64 << 10, io::stdin().lock());
+    while let bytes @ [_, ..] = input.fill_buf().map_err(failure(READ_FAILED, "cannot read the message"))? {
+        take(bytes).map_err(not_queued)?;
+        let length = bytes.len();
+        input.consume(length);
+    }
+    Ok(())
+}

@@ -1,0 +1,1 @@
+//! qmail's tools for tables, the queue and the log.
