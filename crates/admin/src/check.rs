@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use nextmail_control::listen::Listeners;
-use nextmail_control::{Accounts, Control, Settings, certificates, layout};
+use nextmail_control::{Accounts, Control, Settings, certificates, layout, programs};
 use nextmail_directory::{Routing, Users};
+use nextmail_oneshot::SitePrograms;
 use nextmail_queue::Queue;
 use nextmail_queue_manager::ManagerSettings;
 use nextmail_remote_send::RemoteSettings;
@@ -17,7 +18,7 @@ use nextmail_system::{Ids, sandbox};
 
 use crate::domain::shadowing;
 use crate::site::{Site, as_user};
-use crate::{init, keys};
+use crate::keys;
 
 #[derive(Default)]
 struct Findings {
@@ -62,6 +63,7 @@ impl Findings {
         self.read_as::<Accounts>(accounts.qmailq)?;
         self.read_as::<Listeners>(Ids::current())?;
         self.read_as::<SmtpdSettings>(accounts.qmaild)?;
+        self.read_as::<SitePrograms>(accounts.qmails)?;
         self.read_as::<Routing>(accounts.qmailp)?;
         self.read_as::<ManagerSettings>(accounts.qmails)?;
         self.read_as::<RemoteSettings>(accounts.qmailr)?;
@@ -128,12 +130,16 @@ impl Findings {
         }
         self.expect(Path::new(layout::DIRECTORY), accounts.qmailp, 0o700, 0o777);
         self.expect(Path::new(keys::DOMAIN_KEYS), accounts.qmailp, 0o700, 0o777);
+        if accounts.separated {
+            self.expect(&Path::new(layout::BIN).join(programs::SET_ID), accounts.qmailq, 0o6711, 0o7777);
+        }
         // Everyone must get through these, and nobody else may change them.
-        let programs = init::PROGRAMS.map(|(name, _)| Path::new(layout::BIN).join(name));
+        let ordinary = programs::all().filter(|(name, _)| *name != programs::SET_ID);
+        let programs = ordinary.map(|(name, _)| Path::new(layout::BIN).join(name));
         let directories =
             [".", layout::BIN, layout::CONTROL, layout::DOMAINS, layout::RUN].map(PathBuf::from);
-        for path in directories.iter().chain(&programs) {
-            self.expect(path, admin, 0o755, if accounts.separated { 0o023 } else { 0o002 });
+        for path in directories.into_iter().chain(programs) {
+            self.expect(&path, admin, 0o755, if accounts.separated { 0o023 } else { 0o002 });
         }
     }
 

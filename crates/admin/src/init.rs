@@ -1,11 +1,11 @@
 //! `nextmail init`: a new installation. It touches nothing outside its root.
 
 use std::fs::{self, File};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use nextmail_control::{Accounts, layout};
+use nextmail_control::{Accounts, layout, programs};
 use nextmail_directory::Store;
 use nextmail_queue::Queue;
 use nextmail_system::{Ids, disk};
@@ -13,19 +13,6 @@ use nix::unistd::User;
 
 use crate::site::{Site, as_user};
 use crate::{domain, keys, names};
-
-/// Each with its mode. Where a user cannot read a program, the kernel lets no one trace it from its start.
-pub const PROGRAMS: [(&str, u32); 9] = [
-    ("nextmail", 0o755),
-    ("supervisor", 0o711),
-    ("smtpd", 0o711),
-    ("queue-submit", 0o711),
-    ("queue-manager", 0o711),
-    ("local-deliver", 0o711),
-    ("runner", 0o711),
-    ("remote-send", 0o711),
-    ("directoryd", 0o711),
-];
 
 macro_rules! control_files {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../../../control/", $name)))),*] };
@@ -62,7 +49,7 @@ impl Options {
 
 pub fn run(root: &Path, options: &Options) -> Result<()> {
     let (domain, host) = options.names()?;
-    let programs = std::env::current_exe()?.with_file_name("");
+    let built = std::env::current_exe()?.with_file_name("");
     let accounts = choose_accounts(options.first_id)?;
     let root = std::path::absolute(root)?;
     let missing: Vec<_> = root.ancestors().take_while(|path| !path.exists()).collect();
@@ -78,7 +65,7 @@ pub fn run(root: &Path, options: &Options) -> Result<()> {
             root.display()
         );
         let (site, before) = (Site { root: std::env::current_dir()?, accounts }, fs::metadata(".")?);
-        fill(&site, &programs, &domain, &host).inspect_err(|_| {
+        fill(&site, &built, &domain, &host).inspect_err(|_| {
             // All of it is ours, and half an installation would be in the way of the next try.
             contents().into_iter().flatten().for_each(|path| _ = fs::remove_dir_all(path));
             let _ = set_owner(Path::new("."), Ids { uid: before.uid(), gid: before.gid() }, before.mode());
@@ -121,7 +108,7 @@ fn choose_accounts(first_id: u32) -> Result<Accounts> {
     }
 }
 
-fn fill(site: &Site, programs: &Path, domain: &str, host: &str) -> Result<()> {
+fn fill(site: &Site, built: &Path, domain: &str, host: &str) -> Result<()> {
     let (accounts, admin) = (&site.accounts, Ids::current());
     set_owner(Path::new("."), admin, 0o755)?;
     site.check_reachable()?;
@@ -133,10 +120,13 @@ fn fill(site: &Site, programs: &Path, domain: &str, host: &str) -> Result<()> {
     make_directory(Path::new(layout::ALIAS), accounts.alias, 0o700)?;
     Queue::at(layout::QUEUE).create(accounts.qmailq, accounts.qmails).context("cannot make the queue")?;
 
-    for (name, mode) in PROGRAMS {
-        let (source, copy) = (programs.join(name), Path::new(layout::BIN).join(name));
+    for (name, mode) in programs::all() {
+        let (source, copy) = (built.join(name), Path::new(layout::BIN).join(name));
         fs::copy(&source, &copy).with_context(|| format!("cannot copy {}", source.display()))?;
-        set_owner(&copy, admin, mode)?;
+        set_owner(&copy, if name == programs::SET_ID { accounts.qmailq } else { admin }, mode)?;
+    }
+    for (name, program) in programs::LINKS {
+        symlink(program, Path::new(layout::BIN).join(name))?;
     }
     write_control_files(accounts, domain, host)?;
     keys::write_certificate(host)?;

@@ -1,6 +1,7 @@
 //! Where an address leads. Control files decide first, then the directory.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 use bstr::{BString, ByteSlice};
@@ -39,6 +40,10 @@ impl Resolver {
         let root = std::env::current_dir()?;
         let (routing, store) = (Reloadable::load()?, Mutex::new(Store::open()?));
         Ok(Self { routing, users: Users::new(&root, accounts.alias), store, root })
+    }
+
+    pub fn routing(&self) -> Arc<Routing> {
+        self.routing.current()
     }
 
     pub fn reload(&self) {

@@ -2,7 +2,7 @@
 
 use bstr::{BStr, BString, ByteSlice};
 use nextmail_control::{BadEntry, Control, DomainList, Settings, Table, layout, text};
-use nextmail_mail::{Address, Route};
+use nextmail_mail::{Address, Route, domain};
 
 pub struct Routing {
     locals: DomainList,
@@ -15,7 +15,8 @@ pub struct Routing {
 impl Settings for Routing {
     fn read(control: &mut Control) -> Self {
         let lines = match std::env::var_os(layout::DEFAULT_DELIVERY_VARIABLE) {
-            Some(given) => Some(vec![given.into_encoded_bytes().into()]),
+            // With its line end, an empty argument is a blank first line, which defers as in qmail.
+            Some(given) => Some(vec![given.into_encoded_bytes().into(), BString::default()]),
             None => control.list("defaultdelivery", delivery_line).filter(|lines| !lines.is_empty()),
         };
         Self {
@@ -50,8 +51,8 @@ fn delivery_line(line: &BStr) -> Result<BString, BadEntry> {
 }
 
 impl Routing {
-    /// `Remote` here means only that the control files do not claim the address.
-    pub fn route(&self, address: &Address) -> Route {
+    /// Adds `envnoathost` and applies `percenthack`.
+    pub fn complete(&self, address: &Address) -> Address {
         let mut address = match address.domain() {
             Some(_) => address.clone(),
             None => Address::join(address.as_bytes(), &self.default_host),
@@ -63,6 +64,22 @@ impl Routing {
             address = Address::join(local, host);
             domain = address.domain_key();
         }
+        address
+    }
+
+    /// Whether a line other than the catch-all makes a completed address local.
+    pub fn names(&self, address: &Address) -> bool {
+        let (domain, virtual_domains) = (address.domain_key(), &self.virtual_domains);
+        let named =
+            domain::wildcards(&domain).filter(|key| !key.is_empty()).find_map(|key| virtual_domains.get(key));
+        self.locals.contains(&domain)
+            || virtual_domains.get(&address.key()).or(named).is_some_and(|prepend| !prepend.is_empty())
+    }
+
+    /// `Remote` here means only that the control files do not claim the address.
+    pub fn route(&self, address: &Address) -> Route {
+        let address = self.complete(address);
+        let domain = address.domain_key();
         if self.locals.contains(&domain) {
             return Route::Local(address);
         }

@@ -10,7 +10,9 @@ use std::os::unix::net::UnixListener;
 use anyhow::bail;
 use nextmail_control::{Accounts, Settings, layout};
 use nextmail_directory::{Found, Resolver};
-use nextmail_ipc::directory::{Answer, BATCH, Destination, Located, Placement, Presence, Request, Standing};
+use nextmail_ipc::directory::{
+    Answer, BATCH, Claim, Destination, Located, Placement, Presence, Request, Standing,
+};
 use nextmail_ipc::mailbox::{Mailbox, Permit};
 use nextmail_ipc::{Link, inherited};
 use nextmail_mail::{Address, Outcome, Route, Verdict};
@@ -104,14 +106,19 @@ impl Directory {
             }
             _ => Ok(Presence::Unknown),
         };
-        Ok(match (&route, found) {
-            (Route::Remote(address), _) => Standing::Remote(address.clone()),
-            (Route::Hosted(_), found) => Standing::Hosted(answer(presence(found))),
-            (Route::Local(_), Found::Unchecked(_)) => {
-                Standing::Local(answer(self.resolver.find(&route).and_then(presence)))
-            }
-            (Route::Local(_), found) => Standing::Local(answer(presence(found))),
-        })
+        let routing = self.resolver.routing();
+        let address = routing.complete(address);
+        let claim = match route {
+            Route::Hosted(_) => Claim::Directory,
+            _ if routing.names(&address) => Claim::ControlFiles,
+            _ => Claim::Nothing,
+        };
+        let presence = match found {
+            _ if route.is_remote() => None,
+            Found::Unchecked(_) => Some(self.resolver.find(&route).and_then(presence)),
+            found => Some(presence(found)),
+        };
+        Ok(Standing { address, claim, presence: presence.map(answer) })
     }
 
     /// Fails only if the address cannot be routed. Other trouble comes out in `locate`, for that delivery alone.

@@ -28,13 +28,22 @@ pub enum Request {
 
 /// What is known of a recipient at RCPT.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Standing {
-    /// The mail would leave this host, for this address.
-    Remote(Address),
-    /// Its domain is in `locals` or `virtualdomains`.
-    Local(Answer<Presence>),
-    /// Its domain is in the directory.
-    Hosted(Answer<Presence>),
+pub struct Standing {
+    /// As `envnoathost` and `percenthack` leave it.
+    pub address: Address,
+    pub claim: Claim,
+    /// `None` if the mail would leave this host.
+    pub presence: Option<Answer<Presence>>,
+}
+
+/// What makes an address this host's own.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Claim {
+    Directory,
+    /// A line of `locals` or `virtualdomains` names it.
+    ControlFiles,
+    /// It is remote, or only the catch-all line of `virtualdomains` takes it, perhaps to send it on.
+    Nothing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -87,6 +87,5 @@ impl Directory {
 
 /// A stale refusal would bounce mail. `u64::MAX` is the room under a quota that counts only messages.
 fn is_good_news(standing: &Standing) -> bool {
-    let (Standing::Local(presence) | Standing::Hosted(presence)) = standing else { return false };
-    matches!(presence, Ok(Presence::Exists { room }) if room.is_none_or(|room| (AMPLE_ROOM..u64::MAX).contains(&room)))
+    matches!(standing.presence, Some(Ok(Presence::Exists { room })) if room.is_none_or(|room| (AMPLE_ROOM..u64::MAX).contains(&room)))
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::net::IpAddr;
 
 use bstr::ByteSlice;
-use nextmail_ipc::directory::{Presence, Standing};
+use nextmail_ipc::directory::{Claim, Presence, Standing};
 use nextmail_mail::{Address, Origin, domain};
 use nextmail_smtp::server::{Accepted, Reply};
 use nextmail_system::log;
@@ -47,13 +47,13 @@ pub async fn check(
     if !client.is_trusted && !is_open_to_strangers(settings, &address, &standing).map_err(cannot_tell)? {
         return Err(Reply::new(553, "5.7.1", "This host does not relay to that address"));
     }
-    let room = match standing {
+    let room = match standing.presence.transpose() {
         // RFC 5321 §4.5.1: this one is always accepted.
         _ if address.as_bytes().eq_ignore_ascii_case(b"postmaster") => None,
-        Standing::Remote(_) => None,
-        Standing::Local(presence) | Standing::Hosted(presence) => match presence.map_err(cannot_tell)? {
-            Presence::Exists { room } => room,
-            Presence::Unknown => {
+        presence => match presence.map_err(cannot_tell)? {
+            None => None,
+            Some(Presence::Exists { room }) => room,
+            Some(Presence::Unknown) => {
                 return Err(Reply::new(550, "5.1.1", "There is no mailbox here by that name"));
             }
         },
@@ -76,16 +76,17 @@ fn is_open_to_strangers(
         let Some(more) = settings.more_accepted_domains.current()? else { return Ok(false) };
         domain::wildcards(&key).find_map(|key| more.get(key)).transpose().map(|found| found.is_some())
     };
-    let has_no_domain = address.domain().is_none();
-    Ok(match standing {
-        Standing::Hosted(_) => true,
-        Standing::Local(_) => has_no_domain || settings.accepted_domains.is_none() || is_listed(address)?,
+    let is_rewritten = standing.address.local() != address.local();
+    let is_accepted = || Ok(address.domain().is_none() || is_listed(address)?);
+    match standing.claim {
+        Claim::Directory => Ok(true),
+        Claim::ControlFiles if settings.accepted_domains.is_none() => Ok(true),
+        Claim::ControlFiles => is_accepted(),
         // The next hop trusts us, and might route by these.
-        Standing::Remote(routed) if routed.local().find_byteset("%!@").is_some() => false,
-        Standing::Remote(routed) if routed.local() == address.local() => has_no_domain || is_listed(address)?,
-        // `percenthack` has rewritten it, and both forms must pass.
-        Standing::Remote(routed) => (has_no_domain || is_listed(address)?) && is_listed(routed)?,
-    })
+        Claim::Nothing if standing.address.local().find_byteset("%!@").is_some() => Ok(false),
+        // After `percenthack`, both forms must pass.
+        Claim::Nothing => Ok(is_accepted()? && (!is_rewritten || is_listed(&standing.address)?)),
+    }
 }
 
 fn cannot_tell(cause: impl std::fmt::Display) -> Reply {

@@ -73,7 +73,8 @@ pub fn run() -> anyhow::Result<()> {
         ports.update(&listeners.current())?;
     }
     let kinds = || Kind::needed(&programs, listeners.is_some());
-    let mut daemons = reserve::lend_to(|| kinds().map(|kind| Daemon::new(kind, &accounts)).collect::<Result<Vec<_>, _>>())?;
+    let mut daemons =
+        reserve::lend_to(|| kinds().map(|kind| Daemon::new(kind, &accounts)).collect::<Result<Vec<_>, _>>())?;
     let (events, inbox) = mpsc::channel();
     for manager in daemons.extract_if(.., |daemon| is_for_qmail_start && daemon.kind == Kind::QueueManager) {
         let events = events.clone();
