@@ -28,4 +28,5 @@ def stopped_site() -> Iterator[Site]:
 @pytest.fixture
 def site(stopped_site: Site) -> Site:
     stopped_site.start()
+    stopped_site.wait_until_ready()
     return stopped_site

@@ -70,7 +70,7 @@ def test_a_root_that_the_services_cannot_reach_is_refused(place: Path) -> None:
 def test_the_ids_are_recorded_and_own_their_stores(stopped_site: Site) -> None:
     rows = [line.split(":") for line in (stopped_site.root / "control/ids").read_text().splitlines()[1:]]
     uids = {name: int(uid) for name, uid, _ in rows}
-    assert len(set(uids.values()) - {0}) == 7
+    assert len(set(uids.values()) - {0}) == 8
     for path, name in {"directory": "qmailp", "alias": "alias", f"domains/{DOMAIN}": "vpopmail"}.items():
         status = (stopped_site.root / path).stat()
         assert (status.st_uid, status.st_mode & 0o777) == (uids[name], 0o700)

@@ -77,6 +77,19 @@ def test_no_way_of_writing_an_address_lets_a_stranger_relay(stopped_site: Site) 
     expect(site, {"v%backup.test@hack.test": 250, "@evil.test:v@backup.test": 250})
 
 
+@pytest.mark.parametrize("has_rcpthosts", [True, False])
+def test_a_catch_all_virtual_domain_opens_no_relay(stopped_site: Site, has_rcpthosts: bool) -> None:
+    site = stopped_site
+    site.control("virtualdomains", ":out")
+    site.control("percenthack", HOST)
+    write_as_owner(site.root / "alias/.qmail-out-default", "# passed on by a program\n")
+    if not has_rcpthosts:
+        (site.root / "control/rcpthosts").unlink()
+    site.start()
+    expect(site, {"v@evil.test": 553, f"v%evil.test@{HOST}": 553, f"postmaster@{HOST}": 250})
+    expect(site, {"v@evil.test": 250}, TRUSTED)
+
+
 def test_unknown_users_are_refused_even_to_trusted_clients(site: Site) -> None:
     site.add_user("alice")
     known = [ALICE, ALICE.upper(), f"alice-x@{DOMAIN}", f"alice+x@{DOMAIN}", "PostMaster", f"root@{HOST}"]

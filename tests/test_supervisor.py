@@ -115,9 +115,6 @@ def test_hangup_keeps_the_old_ports_if_a_new_one_is_taken(site: Site, maildir: P
         pytest.param(
             ["supervisor", "local-deliver", "runner", "sh", *DAEMONS],
             id="all",
-            marks=pytest.mark.xfail(
-                reason="the runner dies at TERM, so its delivery is deferred and repeated"
-            ),
         ),
     ],
 )

@@ -53,6 +53,10 @@ class Site:
         shutil.rmtree(self.root, ignore_errors=True)
         shutil.rmtree(self.scratch)
 
+    def program(self, name: str) -> str:
+        """The path of one of its own programs."""
+        return str(self.root / "bin" / name)
+
     def command_line(self, *words: str) -> list[str]:
         return [str(PROGRAMS / "nextmail"), "--root", str(self.root), *words]
 
@@ -87,6 +91,13 @@ class Site:
         wait_for(lambda: supervisor.poll() is not None or is_listening(self.port), "the SMTP port")
         if supervisor.poll() is not None:
             raise RuntimeError(f"NextMail did not start: {self.log()}")
+
+    def wait_until_ready(self) -> None:
+        """Until the programs have read their control files, which is later than the port opens."""
+        with self.smtp() as client:
+            client.mail("")
+            client.rcpt("postmaster@elsewhere.test")
+        self.wait_for_log("^status: ")
 
     def signal(self, number: signal.Signals) -> None:
         assert self.supervisor

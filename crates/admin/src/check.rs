@@ -17,8 +17,8 @@ use nextmail_smtpd::SmtpdSettings;
 use nextmail_system::{Ids, sandbox};
 
 use crate::domain::shadowing;
-use crate::site::{Site, as_user};
 use crate::keys;
+use crate::site::{Site, as_user};
 
 #[derive(Default)]
 struct Findings {

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use bstr::BString;
 use nextmail_mail::Outcome;
 use nextmail_system::{descriptors, process};
+use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -76,7 +77,10 @@ impl Program {
             let watched = [output.pipe.as_ref().map(AsFd::as_fd), exit.as_ref().map(AsFd::as_fd)];
             let mut watched: Vec<_> =
                 watched.into_iter().flatten().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-            poll(&mut watched, if exit.is_some() { u8::MAX } else { LOOK_MILLISECONDS })?;
+            match poll(&mut watched, if exit.is_some() { u8::MAX } else { LOOK_MILLISECONDS }) {
+                Err(Errno::EINTR) => {}
+                waited => _ = waited?,
+            }
             // Asked first: all that it wrote before it ended is then in the pipe.
             let status = child.try_wait()?;
             output.read_waiting()?;

@@ -21,6 +21,7 @@ pub(crate) enum Request {
 }
 
 pub fn run() -> anyhow::Result<()> {
+    nextmail_system::signals::leave_to_caller()?;
     let worker: UnixStream = Inherited::claim()?.one(inherited::PARENT)?;
     let mut link = Link::new(worker).with_timeout(IDLE_LIMIT)?.with_limit(nextmail_ipc::submit::FRAME_LIMIT);
     while let Ok((request, Some(message))) = link.receive_with() {

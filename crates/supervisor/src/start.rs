@@ -15,6 +15,7 @@ use anyhow::{Context, ensure};
 use nextmail_control::{Accounts, Settings, layout};
 use nextmail_ipc::{Link, inherited};
 use nextmail_oneshot::SitePrograms;
+use nextmail_system::signals::{Signal, Signals};
 use nextmail_system::{descriptors, process};
 
 /// Tells the supervisor that its standard input leads to `qmail-start`.
@@ -25,6 +26,7 @@ pub fn run() -> anyhow::Result<()> {
 }
 
 fn become_manager() -> anyhow::Result<Infallible> {
+    Signals::block(&[Signal::SIGHUP, Signal::SIGALRM])?;
     process::allow_more_memory()?;
     descriptors::hide_inherited()?;
     let root = nextmail_oneshot::enter_root().map_err(|failure| anyhow::anyhow!(failure.text))?;

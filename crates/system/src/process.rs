@@ -7,7 +7,7 @@ use std::process::{Child, Command, ExitCode};
 use std::sync::mpsc;
 use std::{io, thread};
 
-use nix::sys::signal::SigSet;
+use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::Pid;
 
@@ -22,7 +22,7 @@ pub fn spawn(command: &mut Command, ids: Ids, passed: &[(&str, BorrowedFd<'_>)])
         nix::unistd::setsid()?;
         // After the change of user, which clears it.
         #[cfg(target_os = "linux")]
-        nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
+        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
         if Pid::parent() == parent { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
     };
     // SAFETY: `detach` makes system calls only; it neither allocates nor locks.
@@ -45,7 +45,8 @@ fn prepare<'a>(command: &'a mut Command, ids: Ids, passed: &[(&str, BorrowedFd<'
             nix::errno::Errno::result(unsafe { libc::fcntl(number, libc::F_SETFD, 0) })?;
         }
         ids.assume()?;
-        Ok(SigSet::empty().thread_set_mask()?)
+        // These wait until the program is ready for them, instead of killing it.
+        Ok((Signal::SIGHUP | Signal::SIGALRM).thread_set_mask()?)
     };
     // SAFETY: `prepare` makes system calls only; it neither allocates nor locks.
     unsafe { command.env(descriptors::VARIABLE, names.join(",")).pre_exec(prepare) }
@@ -91,7 +92,7 @@ pub fn allow_more_memory() -> io::Result<()> {
 /// For a set-id program: undoes the caller's umask and signal settings, makes a limit on file size
 /// a failed write instead of death, and ends the process after `seconds`.
 pub fn distrust_caller(seconds: u32) -> io::Result<()> {
-    use nix::sys::signal::{SigHandler, Signal, signal};
+    use nix::sys::signal::{SigHandler, signal};
     umask(Mode::from_bits_truncate(0o077));
     // SAFETY: no handler is installed.
     unsafe { signal(Signal::SIGXFSZ, SigHandler::SigIgn).and(signal(Signal::SIGALRM, SigHandler::SigDfl)) }?;

@@ -2,8 +2,8 @@
 
 use std::io;
 
-use nix::sys::signal::SigSet;
 pub use nix::sys::signal::Signal;
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, sigaction};
 use parking_lot::{RwLock, RwLockReadGuard};
 
 pub struct Signals(SigSet);
@@ -19,6 +19,18 @@ impl Signals {
     pub fn next(&self) -> Signal {
         self.0.wait().expect("sigwait fails only for a set with an invalid signal")
     }
+}
+
+/// For a program that starts the site's own, which must inherit no signal blocked or ignored.
+/// SIGTERM then does nothing to it: it ends when its caller does.
+pub fn leave_to_caller() -> io::Result<()> {
+    extern "C" fn nothing(_: libc::c_int) {}
+    let action = SigAction::new(SigHandler::Handler(nothing), SaFlags::SA_RESTART, SigSet::empty());
+    for signal in [Signal::SIGTERM, Signal::SIGHUP] {
+        // SAFETY: the handler does nothing.
+        unsafe { sigaction(signal, &action) }?;
+    }
+    Ok(SigSet::empty().thread_set_mask()?)
 }
 
 static WORK: RwLock<()> = RwLock::new(());
