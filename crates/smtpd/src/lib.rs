@@ -9,6 +9,7 @@ mod policy;
 mod queueing;
 mod settings;
 mod tls;
+mod variables;
 
 use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
@@ -26,6 +27,7 @@ use tokio::sync::watch;
 
 pub use settings::SmtpdSettings;
 pub use tls::parse_certificate;
+pub use variables::HONOURED_VARIABLES;
 
 /// How long messages that are on their way get to finish after SIGTERM.
 const DRAIN_LIMIT: Duration = Duration::from_secs(30);
