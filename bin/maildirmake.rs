@@ -1,3 +1,7 @@
+//! maildirmake: make a private Maildir, durably.
+//! Runs as: its caller.
+//! Exits:   0; 100 bad usage; 111 if it exists or cannot be made.
+
 fn main() -> std::process::ExitCode {
-    111.into()
+    nextmail_oneshot::main("maildirmake", nextmail_delivery_tools::maildirmake::run)
 }

@@ -1,3 +1,7 @@
+//! qmail-qstat: count the messages in the queue, in qmail's words.
+//! Runs as: the queue's reader, which root becomes first. Needs no daemon.
+//! Exits:   0; 111 if the queue cannot be read.
+
 fn main() -> std::process::ExitCode {
-    111.into()
+    nextmail_oneshot::main("qmail-qstat", nextmail_site_tools::qstat::run)
 }

@@ -33,6 +33,12 @@ impl DomainList {
         Some(Self(control.list(name, parse)?.into_iter().collect()))
     }
 
+    pub fn into_sorted(self) -> Vec<BString> {
+        let mut keys = Vec::from_iter(self.0);
+        keys.sort_unstable();
+        keys
+    }
+
     pub fn only(name: &[u8]) -> Self {
         Self([domain::key(name)].into())
     }

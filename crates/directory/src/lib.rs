@@ -6,6 +6,6 @@ mod store;
 mod users;
 
 pub use resolver::{Found, Resolver};
-pub use routing::Routing;
+pub use routing::{QuotaPolicy, Routing};
 pub use store::{Account, Domain, Store};
-pub use users::Users;
+pub use users::{Assignment, Users};

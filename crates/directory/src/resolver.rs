@@ -86,8 +86,15 @@ impl Resolver {
             None if may_look_at_homes => self.users.system_user(address.local())?,
             None => return Ok(Found::Unchecked(self.users.likely_home(address.local()))),
         };
-        let default_delivery = self.routing.current().default_delivery.clone();
-        Ok(Found::Mailbox(owner, Mailbox::Qmail { target: addressed(target, address), default_delivery }))
+        let routing = self.routing.current();
+        Ok(Found::Mailbox(
+            owner,
+            Mailbox::Qmail {
+                target: addressed(target, address),
+                default_delivery: routing.default_delivery.clone(),
+                obeys_maildirsize: routing.quota_policy.obeys_maildirsize,
+            },
+        ))
     }
 
     fn find_hosted(&self, address: &Address) -> Result<Found> {

@@ -10,6 +10,26 @@ pub struct Routing {
     percent_hack: DomainList,
     default_host: BString,
     pub(crate) default_delivery: BString,
+    pub(crate) quota_policy: QuotaPolicy,
+}
+
+/// `control/maildirquota`. Stock qmail ignores `maildirsize`, and an adopted site may go on doing so.
+pub struct QuotaPolicy {
+    /// For classic qmail users. An account's quota is in the directory.
+    pub obeys_maildirsize: bool,
+}
+
+impl Settings for QuotaPolicy {
+    fn read(control: &mut Control) -> Self {
+        let parse = |entry: &BStr| match text(entry)? {
+            "0" => Ok(false),
+            "1" | "" => Ok(true),
+            _ => Err(format!(
+                "{entry:?} is not a switch; write 1 to obey maildirsize files or 0 to ignore them"
+            )),
+        };
+        Self { obeys_maildirsize: control.value("maildirquota", parse).unwrap_or(true) }
+    }
 }
 
 impl Settings for Routing {
@@ -25,6 +45,7 @@ impl Settings for Routing {
             percent_hack: DomainList::read(control, "percenthack").unwrap_or_default(),
             default_host: control.host_or_me("envnoathost"),
             default_delivery: lines.map_or("./Mailbox".into(), |lines| bstr::join("\n", lines).into()),
+            quota_policy: QuotaPolicy::read(control),
         }
     }
 }

@@ -92,9 +92,7 @@ impl Users {
                         fields,
                     ));
                 }
-                Err(error)
-                    if !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
-                {
+                Err(error) if !is_out_of_reach(&error) => {
                     return Err(error).with_context(|| format!("cannot look at {}", user.dir.display()));
                 }
                 _ => {}
@@ -112,6 +110,12 @@ impl Users {
             _ => self.alias.target.home.clone(),
         }
     }
+}
+
+/// As in qmail, such an account is passed over, so that `alias` can take its mail.
+fn is_out_of_reach(error: &io::Error) -> bool {
+    let errno = Errno::from_raw(error.raw_os_error().unwrap_or(0));
+    matches!(errno, Errno::ENOENT | Errno::ENOTDIR | Errno::EACCES | Errno::ELOOP)
 }
 
 /// The accounts whose names `local` starts with, longest first, each with the length of its name.

@@ -19,6 +19,11 @@ use crate::{Plan, environment, mbox};
 pub trait Services {
     fn run(&mut self, program: &Program, message: &File) -> io::Result<Finished>;
     fn queue(&mut self, envelope: &Envelope, message: &mut dyn BufRead) -> Receipt;
+
+    /// What a program is to read. `message` is at its start.
+    fn program_input(&mut self, message: &mut dyn BufRead) -> io::Result<File> {
+        private_copy(message)
+    }
 }
 
 /// Deliveries that are reported together, so that their Maildir files can be synced together.
@@ -83,6 +88,10 @@ struct Delivery<'a, Message, S> {
     output: BString,
 }
 
+pub(crate) fn tally(files: usize, forwards: usize, programs: usize) -> String {
+    format!("did {files}+{forwards}+{programs}\n")
+}
+
 fn unreadable(error: io::Error) -> Outcome {
     Outcome::deferral("4.3.0", format_args!("Cannot read the message: {error}."))
 }
@@ -127,7 +136,7 @@ impl<Message: BufRead + Seek, S: Services> Delivery<'_, Message, S> {
                 Instruction::Forward(address) => forwards.push(Address::new(address)),
             }
         }
-        let mut report = format!("did {files}+{}+{programs}\n", forwards.len());
+        let mut report = tally(files, forwards.len(), programs);
         if !forwards.is_empty() {
             commit(&mut self.all.batch, self.uncommitted.take())?;
             let envelope = Envelope::new(self.plan.new_sender(self.sender)?, forwards);
@@ -179,12 +188,19 @@ impl<Message: BufRead + Seek, S: Services> Delivery<'_, Message, S> {
         };
         let cannot =
             |error| Outcome::deferral("4.3.0", format_args!("Cannot run a .qmail program: {error}."));
-        let Finished { ending, output } = private_copy(self.message)
+        let Finished { ending, output } = self
+            .all
+            .services
+            .program_input(self.message)
             .and_then(|copy| self.all.services.run(&program, &copy))
             .map_err(cannot)?;
-        self.output.extend_from_slice(&output);
+        self.output.extend(output.iter().flat_map(|output| output.iter()));
         let silent = |code| {
-            if output.is_empty() { format!("A .qmail program exited with {code}.\n") } else { String::new() }
+            if output.as_ref().is_some_and(|output| output.is_empty()) {
+                format!("A .qmail program exited with {code}.\n")
+            } else {
+                String::new()
+            }
         };
         match ending {
             Ending::Exit(0) => Ok(true),

@@ -2,7 +2,7 @@
 
 use bstr::{BString, ByteSlice};
 use nextmail_ipc::mailbox::Target;
-use nextmail_mail::{Address, date};
+use nextmail_mail::Address;
 use nextmail_system::clock;
 
 pub fn delivered_to(target: &Target) -> Vec<u8> {
@@ -15,12 +15,8 @@ pub fn return_path(sender: &Address) -> Vec<u8> {
     [b"Return-Path: <", &sender.quoted()[..], b">\n"].concat()
 }
 
-/// The line that opens a message in an mbox.
 pub fn from_line(sender: &Address) -> Vec<u8> {
-    let sender = if sender.is_null() { b"MAILER-DAEMON" } else { sender.as_bytes() };
-    let word: Vec<u8> =
-        sender.iter().map(|&byte| if byte.is_ascii_whitespace() { b'-' } else { byte }).collect();
-    [b"From ", &word[..], format!(" {}\n", date::mbox(clock::now())).as_bytes()].concat()
+    crate::mbox::from_line(sender.as_bytes(), clock::now())
 }
 
 pub fn variables(

@@ -2,28 +2,61 @@
 
 use std::fs::{File, TryLockError};
 use std::io::{self, BufRead, BufWriter, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use nextmail_mail::date;
 use nextmail_system::disk;
 use nix::fcntl::OFlag;
 
-const LOCK_WAIT: Duration = Duration::from_secs(30);
+pub const LOCK_WAIT: Duration = Duration::from_secs(30);
 const FROM: &[u8] = b"From ";
 
-pub fn append(path: &Path, head: &[u8], content: &mut impl BufRead, deadline: Instant) -> io::Result<()> {
-    let file = File::options()
-        .append(true)
-        .create(true)
-        .mode(0o600)
-        .custom_flags(OFlag::O_NONBLOCK.bits())
-        .open(path)?;
+/// The line that opens a message.
+pub fn from_line(sender: &[u8], unix_seconds: u64) -> Vec<u8> {
+    let sender = if sender.is_empty() { b"MAILER-DAEMON" } else { sender };
+    let word: Vec<u8> =
+        sender.iter().map(|&byte| if byte.is_ascii_whitespace() { b'-' } else { byte }).collect();
+    [FROM, &word, format!(" {}\n", date::mbox(unix_seconds)).as_bytes()].concat()
+}
+
+/// Opens an mbox for appending, or makes it. A regular file is locked.
+pub fn open(path: &Path, deadline: Instant) -> io::Result<File> {
+    let deadline = deadline.min(Instant::now() + LOCK_WAIT);
+    loop {
+        let file = File::options()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .custom_flags(OFlag::O_NONBLOCK.bits())
+            .open(path)?;
+        let opened = file.metadata()?;
+        if !opened.is_file() {
+            return Ok(file);
+        }
+        lock(&file, deadline)?;
+        // Whoever held the lock may have put another file in its place, as maildir2mbox does.
+        if path.metadata().is_ok_and(|named| (named.dev(), named.ino()) == (opened.dev(), opened.ino())) {
+            return Ok(file);
+        }
+        if Instant::now() >= deadline {
+            return Err(io::Error::other("another program keeps replacing it"));
+        }
+    }
+}
+
+pub(crate) fn append(
+    path: &Path,
+    head: &[u8],
+    content: &mut impl BufRead,
+    deadline: Instant,
+) -> io::Result<()> {
+    let file = open(path, deadline)?;
     // Such as /dev/null, which can be neither synced nor cut back.
     if !file.metadata()?.is_file() {
         return write(&file, head, content);
     }
-    lock(&file, deadline)?;
     let length = file.metadata()?.len();
     let written =
         write(&file, head, content).and_then(|()| file.sync_data()).and_then(|()| match path.parent() {
@@ -35,7 +68,6 @@ pub fn append(path: &Path, head: &[u8], content: &mut impl BufRead, deadline: In
 
 fn lock(file: &File, deadline: Instant) -> io::Result<()> {
     let start = Instant::now();
-    let deadline = deadline.min(start + LOCK_WAIT);
     loop {
         match file.try_lock() {
             Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
@@ -51,7 +83,8 @@ fn lock(file: &File, deadline: Instant) -> io::Result<()> {
     }
 }
 
-fn write(file: &File, head: &[u8], content: &mut impl BufRead) -> io::Result<()> {
+/// Adds one message, without syncing it.
+pub fn write(file: &File, head: &[u8], content: &mut impl BufRead) -> io::Result<()> {
     let mut out = BufWriter::with_capacity(64 << 10, file);
     out.write_all(head)?;
     quote(content, &mut out)?;

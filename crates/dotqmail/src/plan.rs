@@ -27,8 +27,9 @@ pub struct Plan<'a> {
     forwards_only: bool,
     /// The part of the extension that `default` stood for.
     pub(crate) default: Option<&'a [u8]>,
-    /// Set for an account in the directory.
-    quota: Option<Quota>,
+    /// The account in the directory that the address belongs to.
+    account: Option<&'a (Target, Quota)>,
+    obeys_maildirsize: bool,
     /// Whether the extension had no file of its own, and so may name a folder.
     files_by_extension: bool,
 }
@@ -38,14 +39,25 @@ type Candidate = (BString, Option<usize>);
 
 impl<'a> Plan<'a> {
     pub fn find(mailbox: &'a Mailbox) -> Result<Self, Outcome> {
+        Self::find_with(mailbox, Err)
+    }
+
+    /// `if_sticky` is given the deferral for a home that is being edited, and may waive it.
+    pub(crate) fn find_with(
+        mailbox: &'a Mailbox,
+        if_sticky: fn(Outcome) -> Result<(), Outcome>,
+    ) -> Result<Self, Outcome> {
         let found = match mailbox {
-            Mailbox::Qmail { target, default_delivery } => {
-                check_home(target)?;
+            Mailbox::Qmail { target, default_delivery, obeys_maildirsize } => {
+                check_home(target, if_sticky)?;
                 let found =
                     Self::search(target, &target.dash, candidates(&target.extension), default_delivery)?;
-                found.or_else(|| target.dash.is_empty().then(|| Self::new(target, default_delivery)))
+                found
+                    .or_else(|| target.dash.is_empty().then(|| Self::new(target, default_delivery)))
+                    .map(|plan| Self { obeys_maildirsize: *obeys_maildirsize, ..plan })
             }
-            Mailbox::Hosted { domain, account } => Self::find_hosted(domain, account.as_ref())?,
+            Mailbox::Hosted { domain, account } => Self::find_hosted(domain, account.as_ref())?
+                .map(|plan| Self { account: account.as_ref(), ..plan }),
         };
         found.ok_or_else(|| Outcome::failure("5.1.1", "There is no mailbox here by that name."))
     }
@@ -56,16 +68,16 @@ impl<'a> Plan<'a> {
         account: Option<&'a (Target, Quota)>,
     ) -> Result<Option<Self>, Outcome> {
         let usual = ACCOUNT_MAILDIR.as_bytes();
-        check_home(domain)?;
+        check_home(domain, Err)?;
         let mut names = candidates(&domain.extension);
         if account.is_some() {
             names.pop();
         }
         // The domain has no Maildir, so an empty file of its own leaves the mail to the account.
         let found = Self::search(domain, b"-", names, b"")?.filter(|plan| !plan.text.is_empty());
-        let (None, Some((target, quota))) = (&found, account) else { return Ok(found) };
+        let (None, Some((target, _))) = (&found, account) else { return Ok(found) };
 
-        check_home(target)?;
+        check_home(target, Err)?;
         let names = if target.dash.is_empty() { Vec::new() } else { candidates(&target.extension) };
         let plan = match Self::search(target, b"-", names, usual)? {
             Some(plan) => plan,
@@ -77,7 +89,7 @@ impl<'a> Plan<'a> {
                 }
             }
         };
-        Ok(Some(Self { quota: Some(*quota), ..plan }))
+        Ok(Some(plan))
     }
 
     fn new(target: &'a Target, text: &[u8]) -> Self {
@@ -86,7 +98,8 @@ impl<'a> Plan<'a> {
             text: text.into(),
             forwards_only: false,
             default: None,
-            quota: None,
+            account: None,
+            obeys_maildirsize: true,
             files_by_extension: false,
         }
     }
@@ -99,7 +112,15 @@ impl<'a> Plan<'a> {
     ) -> Result<Option<Self>, Outcome> {
         for (name, dashes) in names {
             let Some((text, mode)) = read(target, dash, &name)? else { continue };
-            let default = dashes.and_then(|dashes| target.extension.splitn_str(dashes + 1, "-").last());
+            let default = match dashes {
+                Some(dashes) => target.extension.splitn_str(dashes + 1, "-").last(),
+                // qmail asks only how the name ends, as in `.qmail-nodefault`.
+                None => target
+                    .extension
+                    .last_chunk::<7>()
+                    .filter(|_| name.ends_with(b"default"))
+                    .map(|end| &end[..]),
+            };
             // An empty file means the default delivery, whatever its mode.
             let (text, forwards_only) =
                 if text.is_empty() { (usual.into(), false) } else { (text.into(), mode & 0o100 != 0) };
@@ -118,9 +139,14 @@ impl<'a> Plan<'a> {
 
     pub(crate) fn maildir(&self, line: &[u8]) -> io::Result<Maildir> {
         let maildir = Maildir::at(self.path(line));
-        let own = self.path(ACCOUNT_MAILDIR.as_bytes());
-        let Some(quota) = self.quota.filter(|_| maildir.path().starts_with(&own)) else { return Ok(maildir) };
-        let maildir = maildir.with_quota(quota);
+        let Some((account, quota)) = self.account else {
+            return Ok(if self.obeys_maildirsize { maildir } else { maildir.ignoring_quota() });
+        };
+        let own = as_path(&account.home).join(ACCOUNT_MAILDIR);
+        if !maildir.path().starts_with(&own) {
+            return Ok(maildir);
+        }
+        let maildir = maildir.with_quota(*quota);
         if self.files_by_extension && maildir.path() == own {
             return Ok(maildir.folder(&self.target.extension)?.unwrap_or(maildir));
         }
@@ -167,7 +193,7 @@ impl<'a> Plan<'a> {
     }
 }
 
-fn check_home(target: &Target) -> Result<(), Outcome> {
+fn check_home(target: &Target, if_sticky: fn(Outcome) -> Result<(), Outcome>) -> Result<(), Outcome> {
     let home = &target.home;
     let entered = as_path(home).join(".").metadata();
     match entered
@@ -178,7 +204,7 @@ fn check_home(target: &Target) -> Result<(), Outcome> {
             Err(Outcome::deferral("4.7.0", "The home directory is writable by everyone."))
         }
         mode if mode & 0o1000 != 0 => {
-            Err(Outcome::deferral("4.2.1", "The home directory is sticky: .qmail is being edited."))
+            if_sticky(Outcome::deferral("4.2.1", "The home directory is sticky: .qmail is being edited."))
         }
         _ => Ok(()),
     }
@@ -206,9 +232,10 @@ fn candidates(extension: &[u8]) -> Vec<Candidate> {
 }
 
 /// `None` for a name with a slash: through a link, it could reach a file outside the home.
+/// The dash is the admin's, and has one after `qmail-pw2u -/`.
 fn file_path(target: &Target, dash: &[u8], name: &[u8]) -> Option<PathBuf> {
     let file = [b".qmail", dash, name].concat();
-    (!file.contains(&b'/')).then(|| as_path(&target.home).join(as_path(&file)))
+    (!name.contains(&b'/')).then(|| as_path(&target.home).join(as_path(&file)))
 }
 
 /// The content and mode of a `.qmail` file.

@@ -36,7 +36,8 @@ pub struct Program {
 pub struct Finished {
     pub ending: Ending,
     /// Its standard output and error together; only the start and the end, if there was much.
-    pub output: BString,
+    /// `None` if they were our own.
+    pub output: Option<BString>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -50,7 +51,18 @@ impl Program {
     /// The delivery ends with the shell; what that left in the background is not waited for.
     pub fn run(&self, message: File) -> io::Result<Finished> {
         let (pipe, output) = io::pipe()?;
-        let mut child = Command::new("/bin/sh")
+        let child = self.shell(message).stdout(output.try_clone()?).stderr(output).spawn()?;
+        self.finish(child, Some(pipe))
+    }
+
+    /// The program writes straight to our standard output and error.
+    pub fn run_attached(&self, message: File) -> io::Result<Finished> {
+        Ok(Finished { output: None, ..self.finish(self.shell(message).spawn()?, None)? })
+    }
+
+    fn shell(&self, message: File) -> Command {
+        let mut shell = Command::new("/bin/sh");
+        shell
             .arg("-c")
             .arg(as_path(&self.command))
             .current_dir(as_path(&self.home))
@@ -58,17 +70,18 @@ impl Program {
             .env_remove("DEFAULT")
             .envs(self.variables.iter().map(|(name, value)| (name, as_path(value))))
             .stdin(message)
-            .stdout(output.try_clone()?)
-            .stderr(output)
-            .process_group(0)
-            .spawn()?;
-        let mut output = Output { pipe: Some(pipe), kept: BString::default(), total: 0 };
+            .process_group(0);
+        shell
+    }
+
+    fn finish(&self, mut child: Child, pipe: Option<PipeReader>) -> io::Result<Finished> {
+        let mut output = Output { pipe, kept: BString::default(), total: 0 };
         let ending = self.watch(&mut child, &mut output);
         if !matches!(ending, Ok(Ending::Exit(_) | Ending::Signal)) {
             let _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
             child.wait()?;
         }
-        Ok(Finished { ending: ending?, output: output.kept })
+        Ok(Finished { ending: ending?, output: Some(output.kept) })
     }
 
     fn watch(&self, child: &mut Child, output: &mut Output) -> io::Result<Ending> {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Mailbox {
     /// A user from `users/cdb`, a system account or `alias`.
-    Qmail { target: Target, default_delivery: BString },
+    Qmail { target: Target, default_delivery: BString, obeys_maildirsize: bool },
     /// An address at a domain in the directory. The domain's `.qmail` files come before the account.
     Hosted { domain: Target, account: Option<(Target, Quota)> },
 }
@@ -99,7 +99,11 @@ mod tests {
         let master = PermitKey::generate().unwrap();
         let owner = Ids { uid: 1000, gid: 1000 };
         let key = master.for_owner(owner);
-        let mailbox = Mailbox::Qmail { target: Target::default(), default_delivery: "./Maildir/".into() };
+        let mailbox = Mailbox::Qmail {
+            target: Target::default(),
+            default_delivery: "./Maildir/".into(),
+            obeys_maildirsize: true,
+        };
         let mut permit = key.issue(WorkerId { owner, shard: 0 }, &mailbox);
         assert_eq!(key.open(&permit), Some(mailbox));
         assert_eq!(master.for_owner(Ids { uid: 1001, gid: 1000 }).open(&permit), None);

@@ -12,14 +12,13 @@ use nextmail_mail::{Quota, fold_name};
 use nextmail_system::disk;
 
 pub use batch::{Batch, Ticket};
-use quota::{Usage, Wanted};
+use quota::{Limit, Usage, Wanted};
 use shared::Shared;
 
 /// A Maildir, or one of the folders in it.
 pub struct Maildir {
     path: PathBuf,
-    /// In place of the limit in `maildirsize`.
-    quota: Option<Quota>,
+    limit: Limit,
 }
 
 #[derive(Debug)]
@@ -36,12 +35,17 @@ impl From<io::Error> for NotDelivered {
 
 impl Maildir {
     pub fn at(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), quota: None }
+        Self { path: path.into(), limit: Limit::Stated }
     }
 
-    /// An unlimited quota leaves the matter to `maildirsize`.
+    /// This quota alone counts, even if it is unlimited, and `maildirsize` is made to agree.
     pub fn with_quota(self, quota: Quota) -> Self {
-        Self { quota: Some(quota).filter(|quota| !quota.is_unlimited()), ..self }
+        Self { limit: Limit::Imposed(quota), ..self }
+    }
+
+    /// `maildirsize` is neither read nor written.
+    pub fn ignoring_quota(self) -> Self {
+        Self { limit: Limit::Ignored, ..self }
     }
 
     pub fn path(&self) -> &Path {
@@ -86,7 +90,7 @@ impl Maildir {
         if found == quota::UNCOUNTED_FOLDER && self.room()?.is_some() {
             return Ok(None);
         }
-        Ok(Some(Self { path: self.path.join(found), quota: self.quota }))
+        Ok(Some(Self { path: self.path.join(found), limit: self.limit }))
     }
 
     /// The size of the largest message that fits, if there is a quota.
@@ -96,7 +100,7 @@ impl Maildir {
         let reserved = shared.reserved.lock();
         // A recount beside deliveries in progress could count them twice.
         let wanted = if *reserved == Usage::default() { Wanted::Unknown } else { Wanted::Exactly(1) };
-        Ok(quota::Ledger::read(&root, self.quota, wanted)?.map(|ledger| ledger.room()))
+        Ok(quota::Ledger::read(&root, self.limit, wanted)?.map(|ledger| ledger.room()))
     }
 
     /// A folder's mail is charged to the Maildir that it is in.

@@ -24,6 +24,31 @@ const TRUSTED_FOR: Duration = Duration::from_secs(15 * 60);
 const USUAL_MESSAGE: u64 = 64 << 10;
 const AMPLE_ROOM: u64 = 256 << 20;
 
+/// Where a Maildir's quota comes from.
+#[derive(Clone, Copy)]
+pub enum Limit {
+    /// By the first line of `maildirsize`.
+    Stated,
+    Imposed(Quota),
+    Ignored,
+}
+
+impl Limit {
+    /// Whether there can be a quota to keep to.
+    fn may_apply(self, root: &Path) -> io::Result<bool> {
+        match self {
+            Self::Stated => root.join(FILE).try_exists(),
+            Self::Imposed(quota) if quota.is_unlimited() => {
+                // A delivery that began before the limit was lifted may have written it back.
+                let _ = fs::remove_file(root.join(FILE));
+                Ok(false)
+            }
+            Self::Imposed(_) => Ok(true),
+            Self::Ignored => Ok(false),
+        }
+    }
+}
+
 /// The size of the message that room is wanted for.
 #[derive(Clone, Copy)]
 pub enum Wanted {
@@ -44,7 +69,11 @@ pub struct Ledger {
 
 impl Ledger {
     /// `None` if there is no quota. A doubtful file that might refuse what is `wanted` is recounted.
-    pub fn read(root: &Path, imposed: Option<Quota>, wanted: Wanted) -> io::Result<Option<Self>> {
+    pub fn read(root: &Path, limit: Limit, wanted: Wanted) -> io::Result<Option<Self>> {
+        if !limit.may_apply(root)? {
+            return Ok(None);
+        }
+        let imposed = if let Limit::Imposed(quota) = limit { Some(quota) } else { None };
         let (mut text, mut written) = (Vec::new(), SystemTime::UNIX_EPOCH);
         match disk::open_without_waiting(&root.join(FILE)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
@@ -167,13 +196,13 @@ impl Reservation {
     /// Gives `None` if there is no quota.
     pub fn make(maildir: &Maildir, size: u64, may_wait: bool) -> io::Result<Result<Option<Self>, Refusal>> {
         let root = maildir.quota_root();
-        if maildir.quota.is_none() && !root.join(FILE).try_exists()? {
+        if !maildir.limit.may_apply(&root)? {
             return Ok(Ok(None));
         }
         let shared = Shared::of(&root);
         let mut reserved = shared.reserved.lock();
         loop {
-            let Some(ledger) = Ledger::read(&root, maildir.quota, Wanted::Exactly(size))? else {
+            let Some(ledger) = Ledger::read(&root, maildir.limit, Wanted::Exactly(size))? else {
                 return Ok(Ok(None));
             };
             if ledger.room_after(*reserved) >= size {

@@ -5,11 +5,14 @@ pub mod clock;
 pub mod descriptors;
 pub mod disk;
 pub mod group_sync;
+pub mod host_names;
 pub mod log;
+pub mod logins;
 pub mod net;
 pub mod process;
 pub mod sandbox;
 pub mod signals;
+pub mod syslog;
 pub mod watch;
 
 mod ids;
