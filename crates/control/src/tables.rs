@@ -59,6 +59,27 @@ pub struct Table<T>(HashMap<BString, T>);
 impl<T> Table<T> {
     /// The last line for a key wins. A line with no colon is ignored; a bad value spoils the file.
     pub fn read(control: &mut Control, name: &str, parse: impl Fn(&BStr) -> Result<T, String>) -> Self {
+        Self::read_rows(control, name, parse, |fault| fault)
+    }
+
+    /// For a file that holds passwords: no fault quotes a line, unless `parse` does.
+    pub fn read_secret(
+        control: &mut Control,
+        name: &str,
+        parse: impl Fn(&BStr) -> Result<T, String>,
+    ) -> Self {
+        Self::read_rows(control, name, parse, |fault| match fault {
+            BadEntry::Ignored(_) => BadEntry::Ignored("it does not start with a key and a colon".into()),
+            other => other,
+        })
+    }
+
+    fn read_rows(
+        control: &mut Control,
+        name: &str,
+        parse: impl Fn(&BStr) -> Result<T, String>,
+        reword: impl Fn(BadEntry) -> BadEntry,
+    ) -> Self {
         let row = |entry: &BStr| {
             let no_colon = || BadEntry::Ignored(format!("{entry:?} has no colon; write key:value"));
             let (key, value) = entry.split_once_str(":").ok_or_else(no_colon)?;
@@ -68,7 +89,7 @@ impl<T> Table<T> {
             };
             Ok((key, parse(value.trim_ascii().as_bstr())?))
         };
-        Self(control.list(name, row).into_iter().flatten().collect())
+        Self(control.list(name, |entry| row(entry).map_err(&reword)).into_iter().flatten().collect())
     }
 
     pub fn get(&self, key: &[u8]) -> Option<&T> {

@@ -52,12 +52,15 @@ impl Program {
     pub fn run(&self, message: File) -> io::Result<Finished> {
         let (pipe, output) = io::pipe()?;
         let child = self.shell(message).stdout(output.try_clone()?).stderr(output).spawn()?;
-        self.finish(child, Some(pipe))
+        Finished::wait_for(child, Some(pipe), self.time_limit)
     }
 
     /// The program writes straight to our standard output and error.
     pub fn run_attached(&self, message: File) -> io::Result<Finished> {
-        Ok(Finished { output: None, ..self.finish(self.shell(message).spawn()?, None)? })
+        Ok(Finished {
+            output: None,
+            ..Finished::wait_for(self.shell(message).spawn()?, None, self.time_limit)?
+        })
     }
 
     fn shell(&self, message: File) -> Command {
@@ -73,10 +76,13 @@ impl Program {
             .process_group(0);
         shell
     }
+}
 
-    fn finish(&self, mut child: Child, pipe: Option<PipeReader>) -> io::Result<Finished> {
+impl Finished {
+    /// `child` leads a process group, which is killed at the limit.
+    pub fn wait_for(mut child: Child, pipe: Option<PipeReader>, time_limit: Duration) -> io::Result<Self> {
         let mut output = Output { pipe, kept: BString::default(), total: 0 };
-        let ending = self.watch(&mut child, &mut output);
+        let ending = Self::watch(&mut child, &mut output, time_limit);
         if !matches!(ending, Ok(Ending::Exit(_) | Ending::Signal)) {
             let _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
             child.wait()?;
@@ -84,9 +90,9 @@ impl Program {
         Ok(Finished { ending: ending?, output: Some(output.kept) })
     }
 
-    fn watch(&self, child: &mut Child, output: &mut Output) -> io::Result<Ending> {
+    fn watch(child: &mut Child, output: &mut Output, time_limit: Duration) -> io::Result<Ending> {
         let (start, exit) = (Instant::now(), process::exit_notice(child));
-        while start.elapsed() < self.time_limit {
+        while start.elapsed() < time_limit {
             let watched = [output.pipe.as_ref().map(AsFd::as_fd), exit.as_ref().map(AsFd::as_fd)];
             let mut watched: Vec<_> =
                 watched.into_iter().flatten().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();

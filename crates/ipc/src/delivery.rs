@@ -4,6 +4,7 @@
 //! any other by its offset, as often as it likes, before it reports.
 
 use std::io::{self, BufRead, Read, Seek, SeekFrom};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use bstr::{BStr, ByteSlice};
@@ -43,6 +44,23 @@ pub enum LocalJob {
     Deliver { permit: Permit, sender: Address, time_limit: Duration, more_follow: bool },
     /// Has no content, and reports an `Answer<Presence>`.
     Probe { permit: Permit },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum RemoteRequest {
+    Deliver(RemoteJob),
+    /// Has no content, and reports a `Vec<TimedOut>`.
+    ListTimeouts,
+    /// The same, and then forgets them.
+    ClearTimeouts,
+}
+
+/// An address that has not answered attempts to connect.
+#[derive(Serialize, Deserialize)]
+pub struct TimedOut {
+    pub address: IpAddr,
+    pub seconds_ago: u64,
+    pub count: u8,
 }
 
 /// Reports an `Outcome` for each recipient. All of them are at one domain.

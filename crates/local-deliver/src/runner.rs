@@ -9,6 +9,7 @@ use nextmail_ipc::{IDLE_LIMIT, Link, inherited};
 use nextmail_mail::{Envelope, Origin};
 use nextmail_oneshot::Enqueue;
 use nextmail_system::descriptors::Inherited;
+use nextmail_system::memory_limits::SiteLimits;
 use serde::{Deserialize, Serialize};
 
 /// Each comes with a private copy of the message.
@@ -22,6 +23,7 @@ pub(crate) enum Request {
 
 pub fn run() -> anyhow::Result<()> {
     nextmail_system::signals::leave_to_caller()?;
+    SiteLimits::inherited().apply()?;
     let worker: UnixStream = Inherited::claim()?.one(inherited::PARENT)?;
     let mut link = Link::new(worker).with_timeout(IDLE_LIMIT)?.with_limit(nextmail_ipc::submit::FRAME_LIMIT);
     while let Ok((request, Some(message))) = link.receive_with() {

@@ -34,6 +34,15 @@ impl SitePrograms {
 
     /// For a confined program, which must then send its mail through a runner.
     pub fn filter_the_queue() -> bool {
-        std::env::var_os(QUEUE_VARIABLE).is_some_and(|program| !program.is_empty())
+        is_set(QUEUE_VARIABLE)
     }
+
+    /// For a program of the supervisor's: whether `remote-runner` stands in for `remote-send`.
+    pub fn replace_remote() -> bool {
+        is_set(REMOTE_VARIABLE)
+    }
+}
+
+fn is_set(variable: &str) -> bool {
+    std::env::var_os(variable).is_some_and(|program| !program.is_empty())
 }

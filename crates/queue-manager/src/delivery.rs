@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use bstr::BString;
 use nextmail_control::layout;
-use nextmail_ipc::delivery::{CHUNK_BYTES, Chunks, LocalJob, RemoteJob, hand_over, send_job};
+use nextmail_ipc::delivery::{CHUNK_BYTES, Chunks, LocalJob, RemoteJob, RemoteRequest, hand_over, send_job};
 use nextmail_ipc::mailbox::{Permit, WorkerId};
 use nextmail_ipc::{Link, Pool};
 use nextmail_mail::{Envelope, MessageId, Outcome, Recipient, Route, Verdict};
@@ -205,11 +205,11 @@ impl Manager {
             envelope_id: envelope_id.clone(),
             smtputf8: *smtputf8,
         };
-        let job = RemoteJob {
+        let job = RemoteRequest::Deliver(RemoteJob {
             envelope,
             eight_bit: job.entry.eight_bit,
             retry_round: self.links.retry_round.load(Relaxed),
-        };
+        });
         let connect = || Link::connect(layout::REMOTE_SOCKET, REMOTE_SILENCE);
         self.links.remote.exchange((), connect, |link| hand_over(link, &job, content))
     }

@@ -138,7 +138,8 @@ impl Manager {
             self.log.new_message(&state.entry);
         }
         // A sender that names each recipient needs a transaction for each.
-        let most = if state.entry.envelope.sender.is_verp() { 1 } else { MOST_RECIPIENTS };
+        let is_one_by_one = state.entry.envelope.sender.is_verp() || self.has_remote_program;
+        let most = if is_one_by_one { 1 } else { MOST_RECIPIENTS };
         let mut jobs: Vec<Job> = Vec::new();
         let mut filling = BTreeMap::new();
         for (index, Placement { route, lane, permit }) in recipients.into_iter().zip(placements) {

@@ -25,6 +25,7 @@ use nextmail_control::{Accounts, Settings, layout};
 use nextmail_ipc::manager::Ordered;
 use nextmail_ipc::{Link, inherited};
 use nextmail_mail::Order;
+use nextmail_oneshot::SitePrograms;
 use nextmail_queue::{Channel, Event, Queue};
 use nextmail_system::descriptors::Inherited;
 use nextmail_system::process;
@@ -35,6 +36,8 @@ pub use settings::ManagerSettings;
 
 struct Manager {
     settings: ManagerSettings,
+    /// The site's `QMAILREMOTE` takes one recipient, so each is a job of its own.
+    has_remote_program: bool,
     queue: Queue,
     schedule: schedule::Schedule,
     slots: [slots::Slots; 2],
@@ -62,6 +65,7 @@ pub fn run() -> anyhow::Result<()> {
         slots: Channel::ALL.map(|channel| slots::Slots::new(channel, &settings)),
         log: log::Log::new(settings.concurrency),
         settings,
+        has_remote_program: SitePrograms::replace_remote(),
         queue,
         schedule: Default::default(),
         links: Default::default(),

@@ -1,14 +1,15 @@
 //! One attempt at a job: each host in turn, until one answers for the recipients.
 
 use bstr::BString;
-use nextmail_ipc::delivery::RemoteJob;
 use nextmail_mail::{Outcome, Verdict};
+use nextmail_system::log;
+use tokio::time::timeout;
 
-use crate::connection::{Connection, NotOpened};
-use crate::content::Content;
+use crate::connection::{Connection, NotOpened, Terms};
 use crate::dns::{self, Candidate, Lookup};
+use crate::routes::Relay;
 use crate::transaction::{Ended, Transaction};
-use crate::{RemoteSettings, Sender};
+use crate::{LONGEST_JOB, RemoteSettings, Sender};
 
 struct HostFailure {
     outcome: Outcome,
@@ -17,29 +18,39 @@ struct HostFailure {
 }
 
 impl Sender {
-    /// Fills in `outcomes` as servers answer. Returns the outcome for those that are left, if any are.
-    pub(crate) async fn attempt(
+    /// Sends to the hosts of `domain`, and gives an outcome for each recipient.
+    pub(crate) async fn deliver(
         &self,
-        job: &RemoteJob,
-        content: &mut Content<'_>,
-        outcomes: &mut [Option<Outcome>],
+        settings: &RemoteSettings,
+        domain: &BString,
+        transaction: &mut Transaction<'_, '_>,
+    ) -> Vec<Outcome> {
+        let attempted = timeout(LONGEST_JOB, self.attempt(settings, domain, transaction)).await;
+        let rest =
+            attempted.unwrap_or_else(|_| Some(Outcome::deferral("4.4.2", "The delivery took too long.")));
+        transaction.outcomes.iter_mut().map_while(|outcome| outcome.take().or_else(|| rest.clone())).collect()
+    }
+
+    /// Fills in the outcomes as servers answer. Returns the outcome for those that are left, if any are.
+    async fn attempt(
+        &self,
+        settings: &RemoteSettings,
+        domain: &BString,
+        transaction: &mut Transaction<'_, '_>,
     ) -> Option<Outcome> {
-        let settings = self.settings.current();
-        let domain = job.envelope.recipients.first()?.address.domain_key();
-        let relay = settings.routes.for_domain(&domain).and_then(Option::as_ref);
-        let destination =
-            relay.map_or(domain.clone(), |relay| BString::from(format!("{}:{}", relay.host, relay.port)));
+        let job = transaction.job;
+        let relay = settings.routes.find(&job.envelope.sender, domain);
+        let destination = relay.map_or_else(|| domain.clone(), Relay::destination);
         if let Some(outcome) = self.back_off.resting(&destination, job.retry_round) {
             return Some(outcome);
         }
-        let lookup = Lookup { dns: &self.dns, settings: &settings, retry_round: job.retry_round };
+        let lookup = Lookup { dns: &self.dns, settings, retry_round: job.retry_round };
         let candidates = match relay {
             Some(relay) => lookup.relay(relay).await,
-            None => lookup.exchangers(&domain).await,
+            None => lookup.exchangers(domain).await,
         };
-        let transaction = &mut Transaction { job, content, outcomes };
         let failure = match candidates {
-            Ok(candidates) => self.try_hosts(&settings, candidates, relay.is_none(), transaction).await,
+            Ok(candidates) => self.try_hosts(settings, candidates, relay, transaction).await,
             Err(outcome) => Err(HostFailure { is_general: true, outcome }),
         };
         match &failure {
@@ -55,7 +66,7 @@ impl Sender {
         &self,
         settings: &RemoteSettings,
         mut candidates: Vec<Candidate>,
-        is_by_mx: bool,
+        relay: Option<&Relay>,
         transaction: &mut Transaction<'_, '_>,
     ) -> Result<(), HostFailure> {
         let is_skipped = |candidate: &mut Candidate| self.back_off.is_skipped(candidate.address);
@@ -64,7 +75,7 @@ impl Sender {
             .sort_by_cached_key(|candidate| (candidate.preference, !self.hosts.has_idle(candidate.address)));
         let mut reported: Option<HostFailure> = None;
         for candidate in &candidates {
-            let Err(failure) = self.try_host(settings, candidate, is_by_mx, transaction).await else {
+            let Err(failure) = self.try_host(settings, candidate, relay, transaction).await else {
                 return Ok(());
             };
             // We have reached ourselves. Hosts that are no better must not be tried.
@@ -90,32 +101,34 @@ impl Sender {
         &self,
         settings: &RemoteSettings,
         candidate: &Candidate,
-        is_by_mx: bool,
+        relay: Option<&Relay>,
         transaction: &mut Transaction<'_, '_>,
     ) -> Result<(), HostFailure> {
-        let Some(_turn) = self.hosts.turn(candidate.address, settings.per_host).await else {
+        let Some(turn) = self.hosts.turn(candidate.address, settings.per_host).await else {
             let reason =
                 format!("{} has all the connections that control/concurrencyhost allows.", candidate.address);
             return Err(HostFailure { outcome: Outcome::deferral("4.4.5", reason), is_general: false });
         };
-        let mut idle = self.hosts.take_idle(candidate.address);
+        let terms = Terms::new(settings, candidate, relay)
+            .map_err(|outcome| HostFailure { outcome, is_general: true })?;
+        let mut idle = self.hosts.take_idle(candidate.address, &terms, &turn);
         while !transaction.is_done() {
             let was_used = idle.is_some();
             let mut connection = match idle.take() {
                 Some(connection) => connection,
                 None => self
-                    .open(settings, candidate)
+                    .open(settings, candidate, &terms)
                     .await
                     .map_err(|outcome| HostFailure { outcome, is_general: true })?,
             };
             // An address behind NAT is not on any interface of ours, but the greeting gives it away.
-            if is_by_mx && connection.server_name.eq_ignore_ascii_case(&settings.me) {
-                tokio::spawn(connection.quit());
+            if relay.is_none() && connection.server_name.eq_ignore_ascii_case(&settings.me) {
+                self.hosts.close(connection);
                 return Err(HostFailure { outcome: dns::mail_loop(), is_general: true });
             }
             match transaction.run(&mut connection).await {
                 Ended::Settled { is_reusable: true } if connection.is_in_step() => idle = Some(connection),
-                Ended::Settled { .. } => _ = tokio::spawn(connection.quit()),
+                Ended::Settled { .. } => self.hosts.close(connection),
                 // The server may have timed out, or have a limit on messages for each connection.
                 Ended::Failed(_) if was_used => {}
                 Ended::Failed(outcome) => {
@@ -123,7 +136,7 @@ impl Sender {
                         outcome.remote.as_ref().is_some_and(|remote| remote.reply.starts_with(b"421"));
                     // After a lost connection, QUIT could land inside the message.
                     if outcome.remote.is_some() {
-                        tokio::spawn(connection.quit());
+                        self.hosts.close(connection);
                     }
                     return Err(HostFailure { outcome, is_general });
                 }
@@ -133,21 +146,23 @@ impl Sender {
         Ok(())
     }
 
-    async fn open(&self, settings: &RemoteSettings, candidate: &Candidate) -> Result<Connection, Outcome> {
-        let mut tls = Some(&self.tls);
+    async fn open(
+        &self,
+        settings: &RemoteSettings,
+        candidate: &Candidate,
+        terms: &Terms,
+    ) -> Result<Connection, Outcome> {
+        let mut may_start_tls = true;
         loop {
-            let opened = Connection::open(settings, candidate, tls).await;
+            let opened = Connection::open(settings, candidate, terms, may_start_tls).await;
             self.back_off.dialled(candidate.address, matches!(opened, Err(NotOpened::TimedOut(_))));
             match opened {
                 Ok(connection) => return Ok(connection),
                 Err(NotOpened::TimedOut(outcome) | NotOpened::Other(outcome)) => return Err(outcome),
                 // An old server that we cannot agree with. TLS was only ever a preference here.
-                Err(NotOpened::Tls) => {
-                    nextmail_system::log::warning(format_args!(
-                        "TLS with {} failed; trying without",
-                        candidate.address
-                    ));
-                    tls = None;
+                Err(NotOpened::OptionalTls) => {
+                    log::warning(format_args!("TLS with {} failed; trying without", candidate.address));
+                    may_start_tls = false;
                 }
             }
         }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use bstr::BString;
+use nextmail_ipc::delivery::TimedOut;
 use nextmail_mail::Outcome;
 use parking_lot::Mutex;
 
@@ -15,6 +16,7 @@ const LONGEST_REST: Duration = Duration::from_secs(320);
 
 /// As in qmail: an address that times out twice, this far apart, is skipped for that long.
 const TIMEOUTS_APART: Duration = Duration::from_secs(120);
+const MOST_TIMEOUTS_COUNTED: u8 = 10;
 const SKIPPED_FOR: Duration = Duration::from_secs(64 * 60);
 
 const MOST_REMEMBERED: usize = 20_000;
@@ -26,8 +28,14 @@ pub struct BackOff(Mutex<Memory>);
 struct Memory {
     retry_round: u64,
     destinations: HashMap<BString, Trouble>,
-    /// When each first and last timed out.
-    addresses: HashMap<SocketAddr, (Instant, Instant)>,
+    addresses: HashMap<SocketAddr, Timeouts>,
+}
+
+struct Timeouts {
+    last: Instant,
+    /// Those that come close together count as one.
+    count: u8,
+    last_counted: Instant,
 }
 
 struct Trouble {
@@ -73,18 +81,38 @@ impl BackOff {
     }
 
     pub fn is_skipped(&self, address: SocketAddr) -> bool {
-        let is_skipped = |&(first, last): &(Instant, Instant)| {
-            last - first >= TIMEOUTS_APART && last.elapsed() < SKIPPED_FOR
-        };
+        let is_skipped = |timeouts: &Timeouts| timeouts.count >= 2 && timeouts.last.elapsed() < SKIPPED_FOR;
         self.0.lock().addresses.get(&address).is_some_and(is_skipped)
     }
 
     pub fn dialled(&self, address: SocketAddr, has_timed_out: bool) {
         let (addresses, now) = (&mut self.0.lock().addresses, Instant::now());
-        if has_timed_out {
-            addresses.entry(address).or_insert((now, now)).1 = now;
-        } else {
+        if !has_timed_out {
             addresses.remove(&address);
+            return;
         }
+        let timeouts =
+            addresses.entry(address).or_insert(Timeouts { last: now, count: 1, last_counted: now });
+        timeouts.last = now;
+        if now - timeouts.last_counted >= TIMEOUTS_APART {
+            timeouts.count = (timeouts.count + 1).min(MOST_TIMEOUTS_COUNTED);
+            timeouts.last_counted = now;
+        }
+    }
+
+    pub fn timeouts(&self) -> Vec<TimedOut> {
+        let row = |(address, timeouts): (&SocketAddr, &Timeouts)| TimedOut {
+            address: address.ip(),
+            seconds_ago: timeouts.last.elapsed().as_secs(),
+            count: timeouts.count,
+        };
+        self.0.lock().addresses.iter().map(row).collect()
+    }
+
+    /// Ends the rests too, or a cleared address would still not be tried.
+    pub fn clear(&self) {
+        let mut memory = self.0.lock();
+        memory.addresses.clear();
+        memory.destinations.clear();
     }
 }

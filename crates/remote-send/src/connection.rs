@@ -1,7 +1,8 @@
 //! A connection to the next hop, from its greeting to where a transaction can begin.
 
+use std::fmt::Display;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use bstr::BString;
@@ -9,22 +10,29 @@ use nextmail_mail::{Outcome, RemoteReply, Verdict};
 use nextmail_smtp::client::{Extensions, Reply};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use crate::RemoteSettings;
 use crate::dns::Candidate;
+use crate::login::Login;
+use crate::routes::Relay;
+use crate::tls::Security;
 
 /// RFC 5321 §4.5.3.2.1. A server that is silent for longer before MAIL is passed over for the next.
 const LONGEST_GREETING: Duration = Duration::from_secs(300);
 const QUIT_WAIT: Duration = Duration::from_secs(1);
+
+/// RFC 8314 §3.3: TLS comes before the greeting.
+const IMPLICIT_TLS_PORT: u16 = 465;
 
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Stream for T {}
 
 pub struct Connection {
     pub address: SocketAddr,
+    pub terms: Terms,
     pub opened: Instant,
     /// Whether a transaction has begun on it.
     pub was_used: bool,
@@ -38,41 +46,99 @@ pub struct Connection {
     timeout: Duration,
 }
 
+/// How a connection is set up. It carries only mail that asks for the same.
+#[derive(Clone, PartialEq)]
+pub struct Terms {
+    source: Option<IpAddr>,
+    security: Security,
+    login: Option<Login>,
+}
+
+impl Terms {
+    pub fn new(
+        settings: &RemoteSettings,
+        candidate: &Candidate,
+        relay: Option<&Relay>,
+    ) -> Result<Self, Outcome> {
+        let (ip, login) = (candidate.address.ip(), relay.and_then(|relay| relay.login.clone()));
+        let source = settings.source_for(ip).map_err(|cause| unreachable(candidate, cause))?;
+        let security = settings.tls.security(&candidate.name, login.is_some() && !ip.is_loopback());
+        Ok(Self { source, security, login })
+    }
+}
+
 pub enum NotOpened {
     TimedOut(Outcome),
-    Tls,
+    /// TLS failed where clear text would do.
+    OptionalTls,
     Other(Outcome),
 }
 
+fn unreachable(Candidate { name, address, .. }: &Candidate, cause: impl Display) -> Outcome {
+    Outcome::deferral("4.4.1", format_args!("Cannot connect to {name} at {address}: {cause}."))
+}
+
+fn insecure(Candidate { name, address, .. }: &Candidate, cause: impl Display) -> NotOpened {
+    let reason = format_args!("Mail for {name} at {address} must go over TLS, which failed: {cause}.");
+    NotOpened::Other(Outcome::deferral("4.7.5", reason))
+}
+
+async fn dial(address: SocketAddr, source: Option<IpAddr>) -> io::Result<TcpStream> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    if let Some(source) = source {
+        let named = |error| io::Error::other(format!("cannot use {source} of control/outgoingip: {error}"));
+        socket.bind((source, 0).into()).map_err(named)?;
+    }
+    let stream = socket.connect(address).await?;
+    stream.set_nodelay(true).map(|()| stream)
+}
+
 impl Connection {
-    /// Uses STARTTLS if there is a connector and the server offers it.
+    /// `may_start_tls` matters only where TLS is optional.
     pub async fn open(
         settings: &RemoteSettings,
         candidate: &Candidate,
-        tls: Option<&TlsConnector>,
+        terms: &Terms,
+        may_start_tls: bool,
     ) -> Result<Self, NotOpened> {
-        let (address, host) = (candidate.address, candidate.name.clone());
-        let unreachable = |cause: &dyn std::fmt::Display| {
-            Outcome::deferral("4.4.1", format_args!("Cannot connect to {host} at {address}: {cause}."))
-        };
-        let stream = match timeout(settings.connect_timeout, TcpStream::connect(address)).await {
-            Ok(stream) => stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream)),
-            Err(_) => return Err(NotOpened::TimedOut(unreachable(&"it timed out"))),
-        };
+        let stream = timeout(settings.connect_timeout, dial(candidate.address, terms.source))
+            .await
+            .map_err(|_| NotOpened::TimedOut(unreachable(candidate, "it timed out")))?
+            .map_err(|error| NotOpened::Other(unreachable(candidate, error)))?;
         let mut connection = Self {
-            stream: Box::new(stream.map_err(|error| NotOpened::Other(unreachable(&error)))?),
-            address,
+            stream: Box::new(stream),
+            address: candidate.address,
+            terms: terms.clone(),
             opened: Instant::now(),
             was_used: false,
             extensions: Extensions::default(),
             server_name: BString::default(),
-            host,
+            host: candidate.name.clone(),
             input: Vec::new(),
             timeout: settings.reply_timeout.min(LONGEST_GREETING),
         };
-        connection.greet(&settings.helo).await.map_err(NotOpened::Other)?;
-        if let Some(tls) = tls.filter(|_| connection.extensions.starttls) {
-            connection = connection.start_tls(tls, &settings.helo).await.ok_or(NotOpened::Tls)?;
+        let failed = |error| insecure(candidate, error);
+        let tls = settings.tls.connector(&terms.security).map_err(failed)?;
+        if candidate.address.port() == IMPLICIT_TLS_PORT {
+            connection = connection.handshake(&tls).await.map_err(failed)?;
+            connection.greet(&settings.helo).await.map_err(NotOpened::Other)?;
+        } else {
+            connection.greet(&settings.helo).await.map_err(NotOpened::Other)?;
+            connection = match terms.security {
+                Security::Verified { .. } => {
+                    connection.start_tls(&tls, &settings.helo).await.map_err(failed)?
+                }
+                Security::Optional if may_start_tls && connection.extensions.starttls => {
+                    connection.start_tls(&tls, &settings.helo).await.map_err(|_| NotOpened::OptionalTls)?
+                }
+                Security::Optional | Security::Clear => connection,
+            };
+        }
+        if let Some(login) = &terms.login
+            && let Err(outcome) = login.present(&mut connection).await
+        {
+            connection.quit().await;
+            return Err(NotOpened::Other(outcome));
         }
         connection.timeout = settings.reply_timeout;
         Ok(connection)
@@ -103,18 +169,27 @@ impl Connection {
         }
     }
 
-    /// `None` if the connection is spoilt.
-    async fn start_tls(mut self, tls: &TlsConnector, helo: &[u8]) -> Option<Self> {
-        match self.ask(b"STARTTLS\r\n").await.ok()?.code {
-            220 => {}
-            421 => return None,
-            _ => return Some(self),
+    /// A refusal leaves the connection in clear text, if the terms allow that.
+    async fn start_tls(mut self, tls: &TlsConnector, helo: &[u8]) -> io::Result<Self> {
+        if !self.extensions.starttls {
+            return Err(io::Error::other("it does not offer STARTTLS"));
         }
-        // Whatever came behind the 220 came in clear.
+        match self.ask(b"STARTTLS\r\n").await?.code {
+            220 => {}
+            code if code != 421 && self.terms.security == Security::Optional => return Ok(self),
+            code => return Err(io::Error::other(format!("it answered STARTTLS with {code}"))),
+        }
+        let mut secured = self.handshake(tls).await?;
+        secured.hello(helo).await.map_err(|_| io::Error::other("it did not take EHLO afterwards"))?;
+        Ok(secured)
+    }
+
+    async fn handshake(mut self, tls: &TlsConnector) -> io::Result<Self> {
+        // Whatever came before came in clear.
         self.input.clear();
         let name = ServerName::try_from(self.host.clone()).unwrap_or(self.address.ip().into());
-        self.stream = Box::new(timeout(self.timeout, tls.connect(name, self.stream)).await.ok()?.ok()?);
-        self.hello(helo).await.ok().map(|()| self)
+        self.stream = Box::new(timeout(self.timeout, tls.connect(name, self.stream)).await??);
+        Ok(self)
     }
 
     pub async fn send(&mut self, bytes: &[u8]) -> io::Result<()> {

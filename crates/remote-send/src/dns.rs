@@ -16,7 +16,8 @@ use nextmail_system::net;
 use nextmail_system::watch::Stamp;
 use parking_lot::Mutex;
 
-use crate::settings::{Relay, RemoteSettings, SMTP_PORT};
+use crate::RemoteSettings;
+use crate::routes::{Relay, SMTP_PORT};
 
 /// In one attempt, so that a domain cannot keep us busy for long.
 const MOST_EXCHANGERS: usize = 16;
@@ -46,7 +47,7 @@ pub struct Lookup<'a> {
 
 impl Lookup<'_> {
     /// By address records only, never MX, as in qmail.
-    pub async fn relay(&self, Relay { host, port }: &Relay) -> Result<Vec<Candidate>, Outcome> {
+    pub async fn relay(&self, Relay { host, port, .. }: &Relay) -> Result<Vec<Candidate>, Outcome> {
         let ips = match host.parse() {
             Ok(ip) => vec![ip],
             Err(_) => {
@@ -60,7 +61,7 @@ impl Lookup<'_> {
         if ips.is_empty() {
             return Err(Outcome::deferral(
                 "4.4.4",
-                format_args!("The relay {host} in control/smtproutes has no address."),
+                format_args!("The relay {host} in control/smtproutes or authsenders has no address."),
             ));
         }
         Ok(ips

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinHandle;
 
-use crate::connection::Connection;
+use crate::connection::{Connection, Terms};
 
 /// RFC 5321 §4.5.4.1 frowns on holding a server's slots, so this is short.
 const KEPT_IDLE: Duration = Duration::from_secs(2);
@@ -27,6 +28,7 @@ struct Inner {
     turns: HashMap<(SocketAddr, usize), Arc<Semaphore>>,
     /// Oldest first, each with the time from which it has been idle.
     idle: Vec<(Connection, Instant)>,
+    closing: Vec<JoinHandle<()>>,
 }
 
 impl Hosts {
@@ -46,34 +48,58 @@ impl Hosts {
         self.0.lock().idle.iter().any(|(connection, _)| connection.address == address)
     }
 
-    pub fn take_idle(&self, address: SocketAddr) -> Option<Connection> {
-        let idle = &mut self.0.lock().idle;
-        let newest = idle.iter().rposition(|(connection, _)| connection.address == address)?;
-        Some(idle.remove(newest).0)
+    /// Only one that was opened on these terms. If a new one would be too many, another makes room.
+    pub fn take_idle(
+        &self,
+        address: SocketAddr,
+        terms: &Terms,
+        turn: &OwnedSemaphorePermit,
+    ) -> Option<Connection> {
+        let mut inner = self.0.lock();
+        let here =
+            || inner.idle.iter().enumerate().filter(|(_, (connection, _))| connection.address == address);
+        if let Some((newest, _)) = here().rfind(|(_, (connection, _))| connection.terms == *terms) {
+            return Some(inner.idle.remove(newest).0);
+        }
+        let (spare, _) = here().nth_back(turn.semaphore().available_permits())?;
+        let (connection, _) = inner.idle.remove(spare);
+        inner.close(connection);
+        None
     }
 
     pub fn keep(&self, connection: Connection) {
-        let idle = &mut self.0.lock().idle;
-        if connection.opened.elapsed() < LONGEST_REUSE && idle.len() < MOST_IDLE {
-            idle.push((connection, Instant::now()));
+        let mut inner = self.0.lock();
+        if connection.opened.elapsed() < LONGEST_REUSE && inner.idle.len() < MOST_IDLE {
+            inner.idle.push((connection, Instant::now()));
         } else {
-            tokio::spawn(connection.quit());
+            inner.close(connection);
         }
+    }
+
+    /// Says QUIT, without waiting for the reply.
+    pub fn close(&self, connection: Connection) {
+        self.0.lock().close(connection);
     }
 
     pub async fn close_idle_connections(&self) {
         loop {
             tokio::time::sleep(KEPT_IDLE / 2).await;
             let mut inner = self.0.lock();
-            for (connection, _) in inner.idle.extract_if(.., |(_, since)| since.elapsed() > KEPT_IDLE) {
-                tokio::spawn(connection.quit());
-            }
+            let stale: Vec<_> = inner.idle.extract_if(.., |(_, since)| since.elapsed() > KEPT_IDLE).collect();
+            stale.into_iter().for_each(|(connection, _)| inner.close(connection));
             inner.turns.retain(|_, turns| Arc::strong_count(turns) > 1);
+            inner.closing.retain(|task| !task.is_finished());
         }
     }
 
     pub async fn close_all(&self) {
-        let idle = std::mem::take(&mut self.0.lock().idle);
-        join_all(idle.into_iter().map(|(connection, _)| connection.quit())).await;
+        let Inner { idle, closing, .. } = std::mem::take(&mut *self.0.lock());
+        tokio::join!(join_all(idle.into_iter().map(|(connection, _)| connection.quit())), join_all(closing));
+    }
+}
+
+impl Inner {
+    fn close(&mut self, connection: Connection) {
+        self.closing.push(tokio::spawn(connection.quit()));
     }
 }

@@ -1,23 +1,30 @@
 //! `remote-send`: takes jobs from `queue-manager` and carries them to the next hop.
 
+pub mod one_shot;
+pub mod runner;
+pub mod timeouts;
+
 mod attempt;
 mod back_off;
 mod connection;
 mod content;
 mod dns;
 mod hosts;
+mod login;
+mod reports;
+mod routes;
 mod settings;
 mod tls;
 mod transaction;
+mod verifier;
 
 use std::io;
 use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
 use nextmail_control::{Watched, layout};
-use nextmail_ipc::delivery::Response;
+use nextmail_ipc::delivery::{RemoteRequest, Response};
 use nextmail_ipc::{AsyncLink, IDLE_LIMIT, inherited};
-use nextmail_mail::Outcome;
 use nextmail_system::descriptors::Inherited;
 use nextmail_system::log;
 use nextmail_system::sandbox::Sandbox;
@@ -27,20 +34,24 @@ use tokio::time::timeout;
 
 use content::Content;
 pub use settings::RemoteSettings;
+use transaction::Transaction;
 
 /// The resolver's files, and the directories in which tools replace `resolv.conf`.
 const RESOLVER_FILES: [&str; 5] =
     ["/etc", "/run/systemd/resolve", "/run/NetworkManager", "/run/resolvconf", "/var/run/resolvconf"];
 
+/// Where systems keep their trusted certificates, apart from `/etc`.
+const CERTIFICATE_FILES: [&str; 3] =
+    ["/usr/share/ca-certificates", "/usr/local/share/ca-certificates", "/var/lib/ca-certificates"];
+
 /// However its servers dawdle, a job ends after this long.
 const LONGEST_JOB: Duration = Duration::from_secs(5 * 3600);
 
+#[derive(Default)]
 struct Sender {
-    settings: Watched<RemoteSettings>,
     dns: dns::Dns,
     hosts: hosts::Hosts,
     back_off: back_off::BackOff,
-    tls: tokio_rustls::TlsConnector,
     /// Read by each running job, and written to stop.
     working: RwLock<()>,
 }
@@ -48,12 +59,14 @@ struct Sender {
 pub fn run() -> anyhow::Result<()> {
     // Only `queue-manager` may connect to it.
     let listener: UnixListener = Inherited::claim()?.one(inherited::LISTENER)?;
-    let settings = Watched::load()?;
-    Sandbox { read: &[&RESOLVER_FILES[..], &[layout::CONTROL]].concat(), write: &[], network: true }
-        .enter()?;
-    let (dns, hosts, back_off, working) = Default::default();
-    let sender: &Sender =
-        Box::leak(Box::new(Sender { settings, dns, hosts, back_off, tls: tls::opportunistic()?, working }));
+    let settings: &Watched<RemoteSettings> = Box::leak(Box::new(Watched::load()?));
+    let named_roots =
+        ["SSL_CERT_FILE", "SSL_CERT_DIR"].map(|variable| std::env::var(variable).unwrap_or_default());
+    let named_roots = named_roots.iter().flat_map(|paths| paths.split_terminator(':'));
+    let read: Vec<_> =
+        named_roots.chain(RESOLVER_FILES).chain(CERTIFICATE_FILES).chain([layout::CONTROL]).collect();
+    Sandbox { read: &read, write: &[], network: true }.enter()?;
+    let sender: &Sender = Box::leak(Box::default());
 
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let (mut terminate, _hang_up) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
@@ -64,7 +77,7 @@ pub fn run() -> anyhow::Result<()> {
             tokio::select! {
                 _ = terminate.recv() => break,
                 accepted = listener.accept() => match accepted {
-                    Ok((stream, _)) => _ = tokio::spawn(sender.take_jobs(AsyncLink::new(stream))),
+                    Ok((stream, _)) => _ = tokio::spawn(sender.take_jobs(settings, AsyncLink::new(stream))),
                     Err(error) => {
                         log::warning(format_args!("cannot take a connection: {error}"));
                         tokio::time::sleep(Duration::from_millis(100)).await;
@@ -79,16 +92,22 @@ pub fn run() -> anyhow::Result<()> {
 }
 
 impl Sender {
-    async fn take_jobs(&self, mut link: AsyncLink) -> io::Result<()> {
+    async fn take_jobs(&self, settings: &Watched<RemoteSettings>, mut link: AsyncLink) -> io::Result<()> {
         loop {
-            let (job, mut content) = timeout(IDLE_LIMIT, Content::receive(&mut link)).await??;
+            let (request, mut content) = timeout(IDLE_LIMIT, Content::receive(&mut link)).await??;
             let _working = self.working.try_read().map_err(io::Error::other)?;
-            let mut outcomes = vec![None; job.envelope.recipients.len()];
-            let attempted = timeout(LONGEST_JOB, self.attempt(&job, &mut content, &mut outcomes)).await;
-            let rest =
-                attempted.unwrap_or_else(|_| Some(Outcome::deferral("4.4.2", "The delivery took too long.")));
-            let report: Vec<Outcome> =
-                outcomes.into_iter().map_while(|outcome| outcome.or_else(|| rest.clone())).collect();
+            let RemoteRequest::Deliver(job) = &request else {
+                let timeouts = self.back_off.timeouts();
+                if matches!(request, RemoteRequest::ClearTimeouts) {
+                    self.back_off.clear();
+                }
+                link.send(&Response::Done(timeouts)).await?;
+                continue;
+            };
+            let domain =
+                job.envelope.recipients.first().ok_or(io::ErrorKind::InvalidData)?.address.domain_key();
+            let report =
+                self.deliver(&settings.current(), &domain, &mut Transaction::new(job, &mut content)).await;
             link.send(&Response::Done(report)).await?;
         }
     }

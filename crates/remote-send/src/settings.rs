@@ -4,15 +4,17 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use bstr::{BStr, BString};
-use nextmail_control::{Control, Networks, Settings, Table, text};
+use nextmail_control::{Control, Networks, Settings, text};
 
-pub const SMTP_PORT: u16 = 25;
+use crate::routes::Routes;
+use crate::tls::Policy;
 
 pub struct RemoteSettings {
     pub(crate) me: BString,
     pub(crate) helo: BString,
-    /// `None` for a line that asks for ordinary MX routing.
-    pub(crate) routes: Table<Option<Relay>>,
+    pub(crate) routes: Routes,
+    pub(crate) tls: Policy,
+    sources: Vec<IpAddr>,
     /// Empty for the system's.
     pub(crate) name_servers: Vec<SocketAddr>,
     pub(crate) also_me: Networks,
@@ -20,13 +22,6 @@ pub struct RemoteSettings {
     pub(crate) per_host: usize,
     pub(crate) connect_timeout: Duration,
     pub(crate) reply_timeout: Duration,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Relay {
-    /// A name or an IP address.
-    pub host: String,
-    pub port: u16,
 }
 
 impl Settings for RemoteSettings {
@@ -37,10 +32,19 @@ impl Settings for RemoteSettings {
             Ok(parsed
                 .map_err(|_| format!("{entry:?} is not ADDRESS:PORT, such as 127.0.0.1:53 or [::1]:53"))?)
         };
+        let source = |entry: &BStr| {
+            Ok(text(entry)?
+                .parse()
+                .map_err(|_| format!("{entry:?} is not an IP address, such as 192.0.2.1"))?)
+        };
+        // So that `nextmail check` covers it.
+        RunnerSettings::read(control);
         Self {
             me: control.me(),
             helo: control.host_or_me("helohost"),
-            routes: Table::read(control, "smtproutes", Relay::parse),
+            routes: Routes::read(control),
+            tls: Policy::read(control),
+            sources: control.list("outgoingip", source).unwrap_or_default(),
             name_servers: control.list("resolver", name_server).unwrap_or_default(),
             also_me: Networks::read(control, "moreipme"),
             not_me: Networks::read(control, "notipme"),
@@ -51,25 +55,25 @@ impl Settings for RemoteSettings {
     }
 }
 
-impl Relay {
-    fn parse(value: &BStr) -> Result<Option<Self>, String> {
-        let value = text(value)?;
-        // The value is not shown: it may hold a password.
-        if value.contains(['|', ' ', '\t']) {
-            return Err(
-                "this release cannot log in to a relay; write only DOMAIN:HOST or DOMAIN:HOST:PORT".into()
-            );
+impl RemoteSettings {
+    /// The address to dial `target` from; `None` leaves it to the system.
+    pub(crate) fn source_for(&self, target: IpAddr) -> Result<Option<IpAddr>, &'static str> {
+        if self.sources.iter().all(IpAddr::is_unspecified) {
+            return Ok(None);
         }
-        let (host, port) = match value.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
-            Some((host, rest)) => (host, rest.strip_prefix(':').unwrap_or(rest)),
-            None => value.split_once(':').unwrap_or((value, "")),
-        };
-        let port = match port {
-            "" => SMTP_PORT,
-            digits => digits.parse().ok().filter(|&port| port != 0).ok_or_else(|| {
-                format!("{value:?} is not HOST or HOST:PORT; put an IPv6 address in brackets")
-            })?,
-        };
-        Ok((!host.is_empty()).then(|| Self { host: host.to_lowercase(), port }))
+        // Another family's address is not one that the site's SPF record and relays know.
+        let source = self.sources.iter().find(|source| source.is_ipv4() == target.is_ipv4());
+        source.map(|&source| Some(source)).ok_or("control/outgoingip has no address of that family")
+    }
+}
+
+/// What `remote-runner` reads. The rest is for the site's program to make sense of.
+pub(crate) struct RunnerSettings {
+    pub time_limit: Duration,
+}
+
+impl Settings for RunnerSettings {
+    fn read(control: &mut Control) -> Self {
+        Self { time_limit: control.timeout("timeoutqmailremote", 7200).min(crate::LONGEST_JOB) }
     }
 }

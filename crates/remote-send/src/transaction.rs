@@ -25,10 +25,17 @@ pub enum Ended {
 pub struct Transaction<'a, 'b> {
     pub job: &'a RemoteJob,
     pub content: &'a mut Content<'b>,
-    pub outcomes: &'a mut [Option<Outcome>],
+    pub outcomes: Vec<Option<Outcome>>,
+    /// Whether a server said yes to each RCPT, where one has answered it.
+    pub rcpt_taken: Vec<Option<bool>>,
 }
 
-impl Transaction<'_, '_> {
+impl<'a, 'b> Transaction<'a, 'b> {
+    pub fn new(job: &'a RemoteJob, content: &'a mut Content<'b>) -> Self {
+        let count = job.envelope.recipients.len();
+        Self { job, content, outcomes: vec![None; count], rcpt_taken: vec![None; count] }
+    }
+
     pub fn is_done(&self) -> bool {
         self.outcomes.iter().all(Option::is_some)
     }
@@ -79,6 +86,7 @@ impl Transaction<'_, '_> {
         for (&index, command) in offered.iter().zip(&commands[1..]) {
             let reply = connection.ask(command).await?;
             let outcome = || connection.outcome(verdict(&reply), "does not like recipient", &reply);
+            self.rcpt_taken[index] = (reply.code != CLOSING).then_some(reply.is_positive());
             match reply.code {
                 200..300 => accepted.push(index),
                 CLOSING => return Ok(Ended::Failed(outcome())),

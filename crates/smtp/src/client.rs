@@ -52,6 +52,8 @@ pub struct Extensions {
     pub starttls: bool,
     pub pipelining: bool,
     pub dsn: bool,
+    pub auth_plain: bool,
+    pub auth_login: bool,
     size: bool,
     eight_bit: bool,
     smtputf8: bool,
@@ -61,7 +63,17 @@ impl Extensions {
     pub fn parse(ehlo: &Reply) -> Self {
         let keywords = || ehlo.text.lines().skip(1).filter_map(|line| line.get(4..)?.split_str(" ").next());
         let has = |name: &str| keywords().any(|keyword| keyword.eq_ignore_ascii_case(name.as_bytes()));
+        // Servers from before RFC 2554 write `AUTH=LOGIN`.
+        let has_mechanism = |name: &str| {
+            ehlo.text.lines().skip(1).filter_map(|line| line.get(4..)).any(|line| {
+                let mut words = line.split(|byte| b" =".contains(byte));
+                words.next().is_some_and(|keyword| keyword.eq_ignore_ascii_case(b"AUTH"))
+                    && words.any(|word| word.eq_ignore_ascii_case(name.as_bytes()))
+            })
+        };
         Self {
+            auth_plain: has_mechanism("PLAIN"),
+            auth_login: has_mechanism("LOGIN"),
             starttls: has("STARTTLS"),
             pipelining: has("PIPELINING"),
             dsn: has("DSN"),

@@ -10,16 +10,22 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use nextmail_control::{Accounts, Settings, layout};
 use nextmail_ipc::{Link, inherited};
 use nextmail_oneshot::SitePrograms;
+use nextmail_system::memory_limits::SiteLimits;
 use nextmail_system::signals::{Signal, Signals};
 use nextmail_system::{descriptors, process};
 
 /// Tells the supervisor that its standard input leads to `qmail-start`.
 pub(crate) const OPTION: &str = "--for-qmail-start";
+
+/// Once `qmail-send` has gone, nobody can record a delivery, so a slow one is not waited for:
+/// it would only hold up the next start.
+const LONGEST_STOP: Duration = Duration::from_secs(3);
 
 pub fn run() -> anyhow::Result<()> {
     become_manager().map(|never| match never {})
@@ -38,14 +44,16 @@ fn become_manager() -> anyhow::Result<Infallible> {
         start_logger(&accounts, &logger, arguments)
             .with_context(|| format!("cannot run {}", logger.display()))?;
     }
+    // Held until the exec, so that a second start fails at once while this one waits.
     let progress = File::open(Path::new(layout::QUEUE).join("progress")).context("cannot open the queue")?;
     ensure!(progress.try_lock().is_ok(), "qmail-send is already running");
-    drop(progress);
+    let limits = SiteLimits::lift()?;
 
     let (near, far) = UnixStream::pair()?;
     let mut supervisor = Command::new(Path::new(layout::BIN).join("supervisor"));
     supervisor.arg(OPTION).stdin(OwnedFd::from(far)).process_group(0);
     supervisor.env(layout::ROOT_VARIABLE, root).env(layout::DEFAULT_DELIVERY_VARIABLE, default_delivery);
+    supervisor.env(SiteLimits::VARIABLE, limits.to_string());
     supervisor.spawn().context("cannot run bin/supervisor")?;
     drop(supervisor);
     let mut link = Link::new(near);
@@ -65,6 +73,9 @@ pub(crate) fn hand_over(listener: UnixListener, stop: impl FnOnce() + Send + 'st
     std::thread::spawn(move || {
         let _ = io::copy(&mut link.stream(), &mut io::sink());
         stop();
+        std::thread::sleep(LONGEST_STOP);
+        // Our programs die with us.
+        std::process::exit(0);
     });
     Ok(())
 }
@@ -77,10 +88,10 @@ fn start_logger(
 ) -> io::Result<()> {
     let (lines, output) = io::pipe()?;
     let mut command = Command::new(logger);
-    command.args(arguments).stdin(lines).process_group(0);
+    command.args(arguments).stdin(lines).current_dir("/").process_group(0);
     if accounts.separated {
         command.uid(accounts.qmaill.uid).gid(accounts.qmaill.gid);
     }
-    command.spawn()?;
+    process::spawn_with_descriptor(command, output.as_fd(), &[])?;
     Ok(nix::unistd::dup2_stdout(output)?)
 }

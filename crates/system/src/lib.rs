@@ -8,6 +8,7 @@ pub mod group_sync;
 pub mod host_names;
 pub mod log;
 pub mod logins;
+pub mod memory_limits;
 pub mod net;
 pub mod process;
 pub mod sandbox;

@@ -7,11 +7,17 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 static USES_STANDARD_ERROR: AtomicBool = AtomicBool::new(false);
+static IS_SILENT: AtomicBool = AtomicBool::new(false);
 static PROGRAM: OnceLock<&str> = OnceLock::new();
 
 /// For a program whose standard output is a protocol or a message.
 pub fn use_standard_error() {
     USES_STANDARD_ERROR.store(true, Ordering::Relaxed);
+}
+
+/// For a program whose standard error is part of a protocol too.
+pub fn silence() {
+    IS_SILENT.store(true, Ordering::Relaxed);
 }
 
 pub fn name_program(name: &'static str) {
@@ -20,6 +26,9 @@ pub fn name_program(name: &'static str) {
 
 /// Writes whole lines, no more at once than a pipe keeps apart from those of other programs.
 pub fn lines(text: &str) {
+    if IS_SILENT.load(Ordering::Relaxed) {
+        return;
+    }
     let (output, errors) = (io::stdout(), io::stderr());
     let log = if USES_STANDARD_ERROR.load(Ordering::Relaxed) { errors.as_fd() } else { output.as_fd() };
     let mut rest = text.as_bytes();

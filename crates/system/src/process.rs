@@ -66,7 +66,9 @@ pub fn spawn_with_descriptor(
         copies.push(descriptor.try_clone_to_owned()?);
     }
     let (source, numbers) = (copies[copies.len() - 1].as_raw_fd(), numbers.to_vec());
+    let limits = crate::memory_limits::SiteLimits::inherited();
     let prepare = move || {
+        limits.apply()?;
         for &number in &numbers {
             // SAFETY: dup2 touches no memory, and this child is about to exec.
             nix::errno::Errno::result(unsafe { libc::dup2(source, number) })?;
