@@ -43,6 +43,7 @@ def test_each_recipient_has_a_report_and_the_host_argument_routes(stopped_site: 
         ("MAIL", "450 later", "Z"),
         ("RCPT", "550 no", "hhD"),
         ("RCPT", "450 later", "ssD"),
+        ("RCPT TO:<b", "421 closing", "rZ"),
         ("DATA", "554 no", "rrD"),
         ("DATA", "451 later", "rrZ"),
         (END_OF_DATA, "554 no", "rrD"),

@@ -1,5 +1,5 @@
 //! The output of `qmail-remote`: a report for each recipient (`r` taken, `h` refused, `s` deferred),
-//! unless none was offered, and then one for the message (`K`, `D`, `Z`). A NUL byte ends each.
+//! up to the last that was offered, and then one for the message (`K`, `D`, `Z`). A NUL byte ends each.
 
 use bstr::ByteSlice;
 use nextmail_mail::{Outcome, RemoteReply, Verdict};
@@ -23,14 +23,10 @@ pub fn write(recipients: &[Attempted]) -> Vec<u8> {
         return refusals.chain(record(b'D', text.as_bytes())).collect();
     };
     let shares_fate = |one: &Attempted| !is_refused(one) && one.outcome.verdict == of_message.verdict;
-    let mut output = Vec::new();
-    if !recipients.iter().all(|one| one.was_taken.is_none() && shares_fate(one)) {
-        for one in recipients {
-            output.extend(if shares_fate(one) { record(b'r', b"") } else { refusal(&one.outcome) });
-        }
-    }
-    output.extend(for_message(of_message));
-    output
+    let last_with_report = recipients.iter().rposition(|one| one.was_taken.is_some() || !shares_fate(one));
+    let report = |one| if shares_fate(one) { record(b'r', b"") } else { refusal(&one.outcome) };
+    let reported = &recipients[..last_with_report.map_or(0, |last| last + 1)];
+    reported.iter().flat_map(report).chain(for_message(of_message)).collect()
 }
 
 pub fn for_message(outcome: &Outcome) -> Vec<u8> {
