@@ -6,71 +6,109 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use bstr::ByteSlice;
+use nextmail_adopt::services::{self, Kind, Service};
+use nextmail_adopt::{audit, is_same_file};
 use nextmail_control::listen::Listeners;
-use nextmail_control::{Accounts, Control, Settings, certificates, layout, programs};
+use nextmail_control::{Accounts, Control, certificates, layout, programs};
 use nextmail_directory::{Routing, Users};
-use nextmail_oneshot::SitePrograms;
+use nextmail_install::{DOMAIN_KEYS, as_user};
 use nextmail_queue::Queue;
-use nextmail_queue_manager::ManagerSettings;
-use nextmail_remote_send::RemoteSettings;
-use nextmail_smtpd::SmtpdSettings;
+use nextmail_smtpd::{HONOURED_VARIABLES, SmtpdSettings};
 use nextmail_system::{Ids, sandbox};
 
 use crate::domain::shadowing;
-use crate::keys;
-use crate::site::{Site, as_user};
+use crate::readers::{self, Reader};
+use crate::site::Site;
+
+/// Control files that only run scripts read.
+const FOR_RUN_SCRIPTS: [&str; 3] = ["concurrencyincoming", "defaultdelivery", "softlimit"];
+
+/// Protections that a 0 in their control file turns off, as adoption does.
+const WORTH_TURNING_ON: [(&str, &str); 3] = [
+    ("databytes", "limit the size of messages"),
+    ("maxrcpt", "limit the recipients of a message"),
+    ("maildirquota", "enforce the quotas in maildirsize files"),
+];
 
 #[derive(Default)]
-struct Findings {
+pub struct Findings {
+    /// Faults in control files that keep a program from starting.
+    pub broken: BTreeSet<String>,
     faults: BTreeSet<String>,
     warnings: BTreeSet<String>,
+    advice: BTreeSet<String>,
     files_read: BTreeSet<PathBuf>,
 }
 
 pub fn run(root: &Path) -> Result<()> {
     let site = Site::enter(root)?;
     site.check_reachable()?;
-    let mut findings = Findings::default();
-    findings.control_files(&site.accounts)?;
-    findings.certificates();
+    let mut findings = Findings::of_configuration(&site.accounts, &services::find())?;
     findings.ownership(&site.accounts);
-    if let Err(error) = findings.directory(&site) {
-        findings.faults.extend(format!("{error:#}").lines().map(String::from));
+    for result in [findings.directory(&site), findings.handover(&site.accounts)] {
+        findings.faults.extend(result.err().iter().flat_map(lines));
     }
-    findings.warnings.extend(sandbox::shortfall().map(String::from));
-
-    findings.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-    findings.faults.iter().for_each(|fault| eprintln!("fault: {fault}"));
-    ensure!(findings.faults.is_empty(), "faults found: {}", findings.faults.len());
+    findings.print();
+    let faults = findings.broken.len() + findings.faults.len();
+    ensure!(faults == 0, "faults found: {faults}");
     println!("No faults found.");
     Ok(())
 }
 
+fn lines(error: &anyhow::Error) -> Vec<String> {
+    format!("{error:#}").lines().map(String::from).collect()
+}
+
+fn control(name: &str) -> PathBuf {
+    Path::new(layout::CONTROL).join(name)
+}
+
 impl Findings {
+    /// All that can be said of a site whether qmail or NextMail runs it.
+    pub fn of_configuration(accounts: &Accounts, services: &[Service]) -> Result<Self> {
+        let mut findings = Self::default();
+        readers::all(accounts).into_iter().try_for_each(|(user, reader)| findings.read_as(user, reader))?;
+        findings.receiving(services);
+        findings.unread_files()?;
+        findings.certificates();
+        let users =
+            as_user(accounts.qmailp, || Users::new(&std::env::current_dir()?, accounts.alias).verify());
+        findings.faults.extend(users.err().iter().flat_map(lines));
+        findings.warnings.extend(audit::warnings(services, accounts, HONOURED_VARIABLES));
+        findings.warnings.extend(sandbox::shortfall().map(String::from));
+        Ok(findings)
+    }
+
+    pub fn print(&self) {
+        self.advice.iter().for_each(|advice| eprintln!("advice: {advice}"));
+        self.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        self.broken.union(&self.faults).for_each(|fault| eprintln!("fault: {fault}"));
+    }
+
     /// Reads settings as the program's own user does, so that a file it cannot read is found.
-    fn read_as<T: Settings>(&mut self, user: Ids) -> Result<()> {
-        let (faults, files): (Vec<String>, Vec<PathBuf>) = as_user(user, || {
+    fn read_as(&mut self, user: Ids, reader: Reader) -> Result<()> {
+        let (faults, files): (Vec<(String, bool)>, Vec<PathBuf>) = as_user(user, || {
             let mut control = Control::default();
-            let faults = control.examine::<T>().1.iter().map(ToString::to_string).collect();
+            let faults =
+                reader(&mut control).iter().map(|fault| (fault.to_string(), fault.line_ignored)).collect();
             Ok((faults, control.files().map(PathBuf::from).collect()))
         })?;
-        self.faults.extend(faults);
+        for (fault, line_ignored) in faults {
+            if line_ignored { &mut self.faults } else { &mut self.broken }.insert(fault);
+        }
         self.files_read.extend(files);
         Ok(())
     }
 
-    fn control_files(&mut self, accounts: &Accounts) -> Result<()> {
-        self.read_as::<Accounts>(accounts.qmailq)?;
-        self.read_as::<Listeners>(Ids::current())?;
-        self.read_as::<SmtpdSettings>(accounts.qmaild)?;
-        self.read_as::<SitePrograms>(accounts.qmails)?;
-        self.read_as::<Routing>(accounts.qmailp)?;
-        self.read_as::<ManagerSettings>(accounts.qmails)?;
-        self.read_as::<RemoteSettings>(accounts.qmailr)?;
-
+    fn receiving(&mut self, services: &[Service]) {
         let (Listeners(listeners), _) = Control::default().examine();
-        if listeners.is_empty() {
-            self.warnings.insert("control/listen opens no port, so no mail can come in".into());
+        if services.iter().any(|service| service.kind == Kind::Smtp) {
+            self.advice.insert(
+                "control/listen and `nextmail run` serve SMTP confined, and without a process for each client".into(),
+            );
+        } else if listeners.is_empty() {
+            self.warnings.insert("control/listen opens no port, and no SMTP service was found".into());
         }
         for listener in listeners.iter().filter(|listener| !listener.is_built()) {
             self.warnings.insert(format!("control/listen: this release has no {} service", listener.service));
@@ -81,20 +119,51 @@ impl Findings {
         }
         if smtpd.accepted_domains.is_none() {
             self.warnings.insert(
-                "control/rcpthosts is missing, so strangers may send only to the domains served here".into(),
+                "control/rcpthosts is missing, so strangers may send only to the domains served here \
+                 (qmail would relay for them)"
+                    .into(),
             );
         }
-        let used_otherwise = [certificates::DEFAULT, certificates::BY_NAME, keys::DOMAIN_KEYS].map(Path::new);
+        for (name, use_of_it) in WORTH_TURNING_ON {
+            if Control::default().number(name, 1) == 0 {
+                self.advice.insert(format!("control/{name} is 0; remove it to {use_of_it}"));
+            }
+        }
+    }
+
+    fn unread_files(&mut self) -> Result<()> {
+        let mut used_otherwise = FOR_RUN_SCRIPTS.map(control).to_vec();
+        used_otherwise.extend([certificates::DEFAULT, certificates::BY_NAME].map(PathBuf::from));
+        // Keys that were there before NextMail are for a signer that the site runs itself.
+        used_otherwise.push(DOMAIN_KEYS.into());
         for entry in fs::read_dir(layout::CONTROL)? {
             let path = entry?.path();
             let is_source = self.files_read.contains(&path.with_added_extension("cdb"));
             if is_source {
                 self.compiled(&path, &path.with_added_extension("cdb"));
-            } else if !self.files_read.contains(&path) && !used_otherwise.contains(&path.as_path()) {
+            } else if !self.files_read.contains(&path) && !used_otherwise.contains(&path) {
                 self.warnings.insert(format!("{} is not read by this release", path.display()));
             }
         }
         self.compiled(&Path::new(layout::USERS).join("assign"), &Path::new(layout::USERS).join("cdb"));
+        Ok(())
+    }
+
+    fn handover(&mut self, accounts: &Accounts) -> Result<()> {
+        if Path::new(layout::HANDOVER_MARK).exists() {
+            self.faults
+                .insert("the queue is changing hands; run the interrupted `nextmail adopt` again".into());
+        } else if nextmail_adopt::is_revertible() {
+            self.advice.insert(
+                "`nextmail adopt --commit` deletes qmail, and allows `domain add` and `user add`".into(),
+            );
+        }
+        for path in nextmail_adopt::left_behind(accounts)? {
+            self.faults.insert(format!(
+                "{} is mail in qmail's queue, where nothing delivers it; `nextmail adopt` moves it or says why not",
+                path.display()
+            ));
+        }
         Ok(())
     }
 
@@ -115,7 +184,7 @@ impl Findings {
             self.warnings.insert(format!("{} is missing, so STARTTLS is not offered", certificates::DEFAULT));
         }
         for file in files {
-            self.faults
+            self.broken
                 .extend(nextmail_smtpd::parse_certificate(&file).err().map(|error| format!("{error:#}")));
             if file.path.metadata().is_ok_and(|found| found.mode() & 0o004 != 0) {
                 self.faults.insert(format!("{} holds a key, and everyone can read it", file.path.display()));
@@ -129,9 +198,8 @@ impl Findings {
             self.expect(&path, owner, mode, 0o777);
         }
         self.expect(Path::new(layout::DIRECTORY), accounts.qmailp, 0o700, 0o777);
-        self.expect(Path::new(keys::DOMAIN_KEYS), accounts.qmailp, 0o700, 0o777);
         if accounts.separated {
-            self.expect(&Path::new(layout::BIN).join(programs::SET_ID), accounts.qmailq, 0o6711, 0o7777);
+            self.expect(&set_id_program(), accounts.qmailq, 0o6711, 0o7777);
         }
         // Everyone must get through these, and nobody else may change them.
         let ordinary = programs::all().filter(|(name, _)| *name != programs::SET_ID);
@@ -161,9 +229,26 @@ impl Findings {
     fn directory(&mut self, site: &Site) -> Result<()> {
         let (routing, _): (Routing, _) = Control::default().examine();
         for domain in site.with_directory(|store| store.domains())? {
+            self.expect(Path::new(DOMAIN_KEYS), site.accounts.qmailp, 0o700, 0o777);
             self.expect(Path::new(&domain.home), domain.owner, 0o700, 0o702);
             self.faults.extend(shadowing(&routing, &domain.name));
         }
-        as_user(site.accounts.qmailp, || Users::new(&site.root, site.accounts.alias).verify())
+        Ok(())
     }
+}
+
+/// `bin/qmail-queue`, or the program behind it if it is the site's wrapper.
+fn set_id_program() -> PathBuf {
+    let usual = Path::new(layout::BIN).join(programs::SET_ID);
+    let named = Control::default().line("qmailqueue");
+    if !named.is_some_and(|named| is_same_file(named.to_string(), &usual)) {
+        return usual;
+    }
+    let wrapper = fs::read(&usual).unwrap_or_default();
+    let is_behind = |file: &fs::DirEntry| {
+        let is_set_id = file.metadata().is_ok_and(|found| found.mode() & 0o6000 == 0o6000);
+        is_set_id && file.path() != usual && wrapper.contains_str(file.file_name().as_encoded_bytes())
+    };
+    let behind = fs::read_dir(layout::BIN).into_iter().flatten().flatten().find(is_behind);
+    behind.map_or(usual, |file| file.path())
 }

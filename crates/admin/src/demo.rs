@@ -9,13 +9,14 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nextmail_control::layout;
+use nextmail_install::as_user;
 use nextmail_mail::Quota;
 use nextmail_smtp::client::Reply;
 use nextmail_system::signals::{Signal, Signals};
 use nextmail_system::{Ids, process};
 use nix::unistd::Pid;
 
-use crate::site::{Site, as_user};
+use crate::site::Site;
 use crate::{init, user};
 
 const DOMAIN: &str = "example.test";
@@ -47,7 +48,7 @@ pub fn run(options: &Options) -> Result<()> {
     let root = tempfile::Builder::new().prefix("nextmail-demo.").tempdir()?;
     init::run(
         root.path(),
-        &init::Options { domain: DOMAIN.into(), hostname: None, first_id: init::FIRST_ID },
+        &init::Options { domain: DOMAIN.into(), hostname: None, first_id: nextmail_install::FIRST_ID },
     )?;
     let site = Site::enter(root.path())?;
     user::add(&site, ADDRESS, &user::hash_password(&process::random::<16>()?)?, Quota::default())?;

@@ -6,12 +6,12 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use nextmail_control::{Control, layout};
 use nextmail_directory::{Domain, Routing};
+use nextmail_install::{as_user, make_directory, system_account};
 use nextmail_mail::{Address, Quota, Route};
 use nextmail_system::Ids;
-use nix::unistd::User;
 
-use crate::site::{Site, as_user};
-use crate::{init, keys, names, user};
+use crate::site::Site;
+use crate::{keys, names, user};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -52,21 +52,21 @@ impl Command {
 
 fn parse_owner(text: &str) -> Result<Ids> {
     let ids = match text.split_once(':') {
-        Some((uid, gid)) => uid.parse().ok().zip(gid.parse().ok()),
-        None => User::from_name(text)?.map(|user| (user.uid.as_raw(), user.gid.as_raw())),
+        Some((uid, gid)) => uid.parse().ok().zip(gid.parse().ok()).map(|(uid, gid)| Ids { uid, gid }),
+        None => system_account(text)?,
     };
-    ids.map(|(uid, gid)| Ids { uid, gid })
-        .with_context(|| format!("{text:?} is neither a system account nor UID:GID"))
+    ids.with_context(|| format!("{text:?} is neither a system account nor UID:GID"))
 }
 
 pub fn add(site: &Site, name: &str, owner: Ids) -> Result<()> {
+    site.check_committed()?;
     ensure!(
         site.accounts.may_own_mail(owner),
         "{owner} cannot own mail here: it is root, a service, or another user without root"
     );
     ensure!(site.with_directory(|store| store.domain(name))?.is_none(), "{name} exists already");
     let domain = Domain { name: name.into(), owner, home: format!("{}/{name}", layout::DOMAINS) };
-    init::make_directory(Path::new(&domain.home), owner, 0o700)?;
+    make_directory(Path::new(&domain.home), owner, 0o700)?;
     let postmaster = user::make_home(&domain, user::POSTMASTER, Quota::default())?;
     as_user(site.accounts.qmailp, || keys::write_dkim_key(name))?;
     site.with_directory(|store| {

@@ -1,17 +1,18 @@
 //! `nextmail init`: a new installation. It touches nothing outside its root.
 
-use std::fs::{self, File};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
+use std::fs;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use nextmail_control::{Accounts, layout, programs};
-use nextmail_directory::Store;
-use nextmail_queue::Queue;
+use nextmail_install::{
+    FIRST_ID, as_user, choose_accounts, copy_program, directories, make_directory, make_store, set_owner,
+    system_account,
+};
 use nextmail_system::{Ids, disk};
-use nix::unistd::User;
 
-use crate::site::{Site, as_user};
+use crate::site::Site;
 use crate::{domain, keys, names};
 
 macro_rules! control_files {
@@ -22,9 +23,6 @@ const CONTROL_FILES: [(&str, &str); 16] = control_files!(
     "doublebouncehost" "envnoathost" "listen" "locals" "me" "rcpthosts" "relayclients" "smtproutes"
     "timeoutsmtpd" "virtualdomains"
 );
-
-/// Above `useradd`'s users and subordinate IDs, and above systemd's containers.
-pub const FIRST_ID: u32 = 1_900_000_000;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -49,8 +47,10 @@ impl Options {
 
 pub fn run(root: &Path, options: &Options) -> Result<()> {
     let (domain, host) = options.names()?;
-    let built = std::env::current_exe()?.with_file_name("");
-    let accounts = choose_accounts(options.first_id)?;
+    let accounts = match Ids::current() {
+        caller if caller.is_root() => choose_accounts(options.first_id, system_account)?,
+        caller => Accounts::shared(caller),
+    };
     let root = std::path::absolute(root)?;
     let missing: Vec<_> = root.ancestors().take_while(|path| !path.exists()).collect();
     let enter = || {
@@ -65,7 +65,7 @@ pub fn run(root: &Path, options: &Options) -> Result<()> {
             root.display()
         );
         let (site, before) = (Site { root: std::env::current_dir()?, accounts }, fs::metadata(".")?);
-        fill(&site, &built, &domain, &host).inspect_err(|_| {
+        fill(&site, &domain, &host).inspect_err(|_| {
             // All of it is ours, and half an installation would be in the way of the next try.
             contents().into_iter().flatten().for_each(|path| _ = fs::remove_dir_all(path));
             let _ = set_owner(Path::new("."), Ids { uid: before.uid(), gid: before.gid() }, before.mode());
@@ -87,43 +87,15 @@ fn contents() -> Result<Vec<std::path::PathBuf>> {
     Ok(paths.into_iter().filter(|path| !path.ends_with("lost+found")).collect())
 }
 
-fn choose_accounts(first_id: u32) -> Result<Accounts> {
-    if !Ids::current().is_root() {
-        return Ok(Accounts::shared(Ids::current()));
-    }
-    let mut ids = Accounts::NAMES.map(|_| Ids::current());
-    for ((ids, name), number) in ids.iter_mut().zip(Accounts::NAMES).zip(first_id..) {
-        let known = User::from_name(name)?.map(|user| Ids { uid: user.uid.as_raw(), gid: user.gid.as_raw() });
-        *ids = known.unwrap_or(Ids { uid: number, gid: number });
-    }
-    // The queue's group reads all mail, so these two alone have it, whatever the host's accounts say.
-    let mut accounts = Accounts::separated(ids);
-    accounts.qmails.gid = accounts.qmailq.gid;
-    if accounts.qmailr.gid == accounts.qmailq.gid {
-        accounts.qmailr.gid = accounts.qmaild.gid;
-    }
-    match accounts.flaw() {
-        Some(flaw) => bail!("this host's qmail accounts cannot be used: {flaw}"),
-        None => Ok(accounts),
-    }
-}
-
-fn fill(site: &Site, built: &Path, domain: &str, host: &str) -> Result<()> {
+fn fill(site: &Site, domain: &str, host: &str) -> Result<()> {
     let (accounts, admin) = (&site.accounts, Ids::current());
     set_owner(Path::new("."), admin, 0o755)?;
     site.check_reachable()?;
-    for directory in [layout::BIN, layout::CONTROL, layout::DOMAINS, layout::RUN, layout::USERS] {
-        make_directory(Path::new(directory), admin, 0o755)?;
+    for (path, owner, mode) in directories(accounts) {
+        make_directory(&path, owner, mode)?;
     }
-    make_directory(Path::new(layout::DIRECTORY), accounts.qmailp, 0o700)?;
-    make_directory(Path::new(keys::DOMAIN_KEYS), accounts.qmailp, 0o700)?;
-    make_directory(Path::new(layout::ALIAS), accounts.alias, 0o700)?;
-    Queue::at(layout::QUEUE).create(accounts.qmailq, accounts.qmails).context("cannot make the queue")?;
-
     for (name, mode) in programs::all() {
-        let (source, copy) = (built.join(name), Path::new(layout::BIN).join(name));
-        fs::copy(&source, &copy).with_context(|| format!("cannot copy {}", source.display()))?;
-        set_owner(&copy, if name == programs::SET_ID { accounts.qmailq } else { admin }, mode)?;
+        copy_program(name, mode, &Path::new(layout::BIN).join(name), accounts)?;
     }
     for (name, program) in programs::LINKS {
         symlink(program, Path::new(layout::BIN).join(name))?;
@@ -140,7 +112,7 @@ fn fill(site: &Site, built: &Path, domain: &str, host: &str) -> Result<()> {
         };
         Ok([".qmail-postmaster", ".qmail-mailer-daemon", ".qmail-root"].into_iter().try_for_each(forward)?)
     })?;
-    as_user(accounts.qmailp, || Store::create().map(drop))?;
+    make_store(accounts)?;
     domain::add(site, domain, accounts.vpopmail)?;
     Ok([layout::BIN, "."].into_iter().try_for_each(|path| disk::sync_directory(Path::new(path)))?)
 }
@@ -163,23 +135,4 @@ fn write_control_files(accounts: &Accounts, domain: &str, host: &str) -> Result<
         write(Accounts::FILE, &accounts.to_file())?;
     }
     Ok(())
-}
-
-/// Only inside a directory that the admin owns, where nobody else can have planted a link.
-pub fn make_directory(path: &Path, owner: Ids, mode: u32) -> Result<()> {
-    match fs::create_dir(path) {
-        Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {}
-        made => made.with_context(|| format!("cannot make {}", path.display()))?,
-    }
-    set_owner(path, owner, mode)?;
-    Ok(disk::sync_directory(&path.join(".."))?)
-}
-
-fn set_owner(path: &Path, owner: Ids, mode: u32) -> Result<()> {
-    let set = || {
-        chown(path, Some(owner.uid), Some(owner.gid))?;
-        fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
-        File::open(path)?.sync_all()
-    };
-    set().with_context(|| format!("cannot give {} to {owner}", path.display()))
 }

@@ -7,10 +7,9 @@ use anyhow::{Context, Result};
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::rsa;
 use nextmail_control::certificates;
+use nextmail_install::DOMAIN_KEYS;
 use nextmail_system::{clock, disk};
 use rcgen::{CertificateParams, DnType, KeyPair};
-
-pub const DOMAIN_KEYS: &str = "control/domainkeys";
 
 const CERTIFICATE_LIFE: std::time::Duration = std::time::Duration::from_secs(10 * 365 * 86_400);
 

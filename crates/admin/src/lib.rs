@@ -1,5 +1,8 @@
 //! The `nextmail` command. As root, it becomes the owner of each store before it opens it.
 
+pub mod showctl;
+
+mod adopt;
 mod check;
 mod demo;
 mod domain;
@@ -7,6 +10,7 @@ mod init;
 mod keys;
 mod names;
 mod queue;
+mod readers;
 mod site;
 mod user;
 
@@ -37,6 +41,8 @@ struct Arguments {
 enum Command {
     /// Fill an empty or missing directory with a new installation
     Init(init::Options),
+    /// Take over a qmail site in place, with its programs, services and queue
+    Adopt(adopt::Options),
     /// Run the mail system in the foreground; SIGHUP reloads and SIGTERM drains
     Run,
     /// Look for faults in the configuration; exits 1 if there are any
@@ -60,6 +66,7 @@ pub fn main() -> ExitCode {
     let enter = || Site::enter(&root);
     let result = match command {
         Command::Init(options) => init::run(&root, &options).map(|()| init::print_next_steps(&options)),
+        Command::Adopt(options) => adopt::run(&root, &options),
         Command::Run => enter().and_then(|site| run(&site)),
         Command::Check => check::run(&root),
         Command::User(command) => enter().and_then(|site| command.run(&site)),

@@ -3,9 +3,10 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use nextmail_control::{Accounts, Settings, layout};
 use nextmail_directory::Store;
+use nextmail_install::as_user;
 use nextmail_system::Ids;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -44,6 +45,15 @@ impl Site {
         Ok(())
     }
 
+    /// qmail could not serve the directory's domains, so it stays empty while qmail may come back.
+    pub fn check_committed(&self) -> Result<()> {
+        ensure!(
+            !nextmail_adopt::is_revertible(),
+            "this site can still go back to qmail, which could not serve that; run `nextmail adopt --commit` first"
+        );
+        Ok(())
+    }
+
     /// Makes a change to the directory show at once.
     pub fn announce_change(&self) -> Result<()> {
         let announce = || std::fs::write(layout::CHANGE_NOTICE, "\n").context(layout::CHANGE_NOTICE);
@@ -56,16 +66,4 @@ impl Site {
     ) -> Result<T> {
         as_user(self.accounts.qmailp, || work(&Store::open()?))
     }
-}
-
-/// Does `work` in a child process that is `user`.
-pub fn as_user<T: Serialize + DeserializeOwned>(user: Ids, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    may_become(user)?;
-    user.run(|| work().map_err(|error| format!("{error:#}")))?.map_err(|error| anyhow!(error))
-}
-
-pub fn may_become(user: Ids) -> Result<()> {
-    let caller = Ids::current();
-    ensure!(caller.is_root() || caller.uid == user.uid, "this needs root, or UID {}", user.uid);
-    Ok(())
 }

@@ -8,12 +8,13 @@ use argon2::Argon2;
 use argon2::password_hash::PasswordHasher;
 use bstr::ByteSlice;
 use nextmail_directory::{Account, Domain, Store};
+use nextmail_install::as_user;
 use nextmail_mail::Quota;
 use nextmail_maildir::Maildir;
 use nextmail_system::{clock, disk};
 
 use crate::names;
-use crate::site::{Site, as_user};
+use crate::site::Site;
 
 pub const POSTMASTER: &str = "postmaster";
 
@@ -131,6 +132,7 @@ impl Command {
 }
 
 pub fn add(site: &Site, address: &str, hash: &str, quota: Quota) -> Result<()> {
+    site.check_committed()?;
     let (name, host) = names::account(address)?;
     let domain = site.with_directory(|store| {
         ensure!(

@@ -34,6 +34,7 @@ pub struct Control {
     /// The content of each file when it last made sense; `None` if it was absent.
     last_good: HashMap<String, Option<Vec<u8>>>,
     stamps: Vec<(PathBuf, Stamp)>,
+    numbers: HashMap<String, u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,6 +75,7 @@ impl Control {
             faults: Vec::new(),
             last_good: HashMap::new(),
             stamps: Vec::new(),
+            numbers: HashMap::new(),
         }
     }
 
@@ -161,7 +163,14 @@ impl Control {
                 .parse()
                 .map_err(|_| format!("{entry:?} is not a number; write digits only, such as {default}")),
         };
-        self.value(name, parse).unwrap_or(default)
+        let number = self.value(name, parse).unwrap_or(default);
+        self.numbers.insert(name.into(), number);
+        number
+    }
+
+    /// What [`Self::number`] last gave for a file, be it the default.
+    pub fn number_read(&self, name: &str) -> Option<u64> {
+        self.numbers.get(name).copied()
     }
 
     /// A number of seconds, from one second to ten years.

@@ -15,7 +15,7 @@ use nextmail_mail::{MessageId, Order};
 use nextmail_queue::{Event, Queue};
 use nextmail_system::disk;
 
-use crate::site::{self, Site};
+use crate::site::Site;
 use selection::Selection;
 
 /// Progress files that are written before they are synced together.
@@ -53,7 +53,7 @@ pub enum Command {
 
 impl Command {
     pub fn run(self, site: &Site) -> Result<()> {
-        site::may_become(site.accounts.qmails)?;
+        nextmail_install::may_become(site.accounts.qmails)?;
         site.accounts.qmails.assume()?;
         let (queue, mut out) = (Queue::at(layout::QUEUE), io::BufWriter::new(io::stdout().lock()));
         match self {
