@@ -215,10 +215,11 @@ def who_is_answered(site: Site, server: str, request: bytes) -> set[str]:
 def test_each_request_is_answered_only_for_its_own_program(site: Site) -> None:
     worker = b"".join(map(number, [*ids(site, "vpopmail"), 0]))
     recipient, place, connect_worker, reload = b"\0" + string(ANN.encode()), b"\1\0", b"\3" + worker, b"\4"
-    assert who_is_answered(site, "directoryd", recipient) == {"qmaild"}
+    assert who_is_answered(site, "directoryd", recipient) == {"qmaild", "vpopmail"}
     for request in (place, b"\2\0" + string(ANN.encode()), connect_worker, reload):
         assert who_is_answered(site, "directoryd", request) == {"qmails"}
-    assert ask_as(0, site.root / "run/directoryd", recipient) is None
+    assert ask_as(0, site.root / "run/directoryd", recipient)
+    assert ask_as(0, site.root / "run/directoryd", connect_worker) is None
 
     retry_nothing, follow = b"\0\0", b"\1"
     assert who_is_answered(site, "queue-manager", retry_nothing) == {"qmails"}

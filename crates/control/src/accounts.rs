@@ -68,6 +68,11 @@ impl Accounts {
         if self.separated { !is_privileged } else { owner.uid == self.vpopmail.uid && !owner.is_root() }
     }
 
+    /// Whether `uid` is one that run scripts start `qmail-smtpd` as, and so may ask about recipients.
+    pub fn may_receive_mail(&self, uid: u32) -> bool {
+        [self.qmaild.uid, self.vpopmail.uid, 0].contains(&uid)
+    }
+
     /// The content of the control file.
     pub fn to_file(&self) -> String {
         let lines = Self::NAMES.iter().zip(self.all()).map(|(name, ids)| format!("{name}:{ids}\n"));

@@ -5,6 +5,7 @@ pub mod certificates;
 pub mod layout;
 pub mod listen;
 pub mod programs;
+pub mod tcprules;
 
 mod accounts;
 mod cdb;

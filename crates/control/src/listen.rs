@@ -13,6 +13,11 @@ const SERVICES: [&str; 16] = [
 ];
 const MAY_END_IN_TLS: [&str; 3] = ["sites", "api", "metrics"];
 
+pub(crate) fn service(name: &str) -> Result<&'static str, String> {
+    let service = SERVICES.into_iter().find(|service| *service == name);
+    service.ok_or_else(|| format!("{name:?} is not a service; use one of {}", SERVICES.join(" ")))
+}
+
 pub struct Listeners(pub Vec<Listener>);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,7 +29,7 @@ pub struct Listener {
 impl Listener {
     /// Whether a program exists to serve it.
     pub fn is_built(&self) -> bool {
-        self.service == "smtp"
+        ["smtp", "qmqp", "qmtp"].contains(&self.service)
     }
 
     fn parse(entry: &BStr) -> Result<Self, String> {
@@ -34,9 +39,7 @@ impl Listener {
             [name, address, "tls"] if MAY_END_IN_TLS.contains(&name) => (name, address),
             _ => return Err(format!("{entry:?} is not SERVICE ADDRESS:PORT, such as smtp 0.0.0.0:25")),
         };
-        let service = SERVICES.into_iter().find(|service| *service == name);
-        let service =
-            service.ok_or_else(|| format!("{name:?} is not a service; use one of {}", SERVICES.join(" ")))?;
+        let service = service(name)?;
         let address =
             address.parse().ok().filter(|address: &SocketAddr| address.port() != 0).ok_or_else(|| {
                 format!("{address:?} is not an IP address and port; write one such as 0.0.0.0:25 or [::]:25")

@@ -56,7 +56,11 @@ pub fn run() -> anyhow::Result<()> {
     let directory =
         Directory { accounts, resolver: Resolver::open(&accounts)?, workers, probes: Probes::default() };
 
-    let allowance = |uid| if uid == accounts.qmaild.uid || uid == accounts.qmails.uid { 8192 } else { 0 };
+    let allowance = |uid| match uid {
+        _ if uid == accounts.qmaild.uid || uid == accounts.qmails.uid => 8192,
+        _ if accounts.may_receive_mail(uid) => 2048,
+        _ => 0,
+    };
     nextmail_ipc::serve(&listener, allowance, |link, uid| directory.converse(link, uid))
 }
 
@@ -68,12 +72,11 @@ impl Directory {
     fn converse(&self, mut link: Link, uid: u32) -> io::Result<()> {
         loop {
             let request = link.receive()?;
-            let allowed = if matches!(request, Request::Recipient(_)) {
-                self.accounts.qmaild
-            } else {
-                self.accounts.qmails
+            let is_allowed = match request {
+                Request::Recipient(_) => self.accounts.may_receive_mail(uid),
+                _ => uid == self.accounts.qmails.uid,
             };
-            if uid != allowed.uid {
+            if !is_allowed {
                 return Err(io::Error::other("it made a request that is another program's"));
             }
             match request {

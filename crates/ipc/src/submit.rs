@@ -1,6 +1,7 @@
 //! Requests to `queue-submit`.
 
 use std::io::{self, Read};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use bstr::{BStr, ByteSlice};
@@ -36,6 +37,9 @@ pub enum Request<'a> {
     Follow,
     /// From `qmail-queue`, which has written this message to the queue itself. There is no answer.
     Deposited(MessageId),
+    /// From `smtpd` to `queue-runner`: gives this client's tcprules rule, or why that cannot be read.
+    /// The rule also holds for the next message on the link.
+    Rule { service: &'a str, client: IpAddr },
 }
 
 pub type Receipt = Result<Queued, NotQueued>;

@@ -70,6 +70,7 @@ impl Submitter {
                     return self.feed.serve(link, &self.writer);
                 }
                 Request::Follow => return Err(io::Error::other("only queue-manager may follow the queue")),
+                Request::Rule { .. } => return Err(io::Error::other("only queue-runner reads rules")),
             };
             let was_waiting = unfinished.is_some();
             let mut submission =

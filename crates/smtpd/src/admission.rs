@@ -9,7 +9,7 @@ use nextmail_system::log;
 use parking_lot::Mutex;
 
 use crate::SmtpdSettings;
-use crate::policy::Client;
+use crate::client::Client;
 
 /// A flood must not become a flood of log lines.
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
@@ -29,7 +29,7 @@ pub struct Place<'a>(&'a Admission, Option<IpAddr>);
 
 impl Admission {
     pub fn enter(&self, settings: &SmtpdSettings, client: &Client) -> Result<Place<'_>, Reply> {
-        let network = (!client.is_trusted).then(|| match client.ip {
+        let network = client.ip.filter(|_| !client.is_trusted()).map(|ip| match ip {
             // One site has a whole /64.
             IpAddr::V6(ip) => Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into(),
             ip => ip,
@@ -47,10 +47,7 @@ impl Admission {
         };
         if counts.warned.is_none_or(|when| when.elapsed() > BETWEEN_WARNINGS) {
             counts.warned = Some(Instant::now());
-            log::warning(format_args!(
-                "turned away {}, and maybe others: control/{file} is reached",
-                client.ip
-            ));
+            log::warning(format_args!("turned away {client}, and maybe others: control/{file} is reached"));
         }
         Err(Reply::new(421, "4.7.0", text))
     }

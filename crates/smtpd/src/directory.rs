@@ -10,7 +10,10 @@ use nextmail_ipc::directory::{Answer, Presence, Request, Standing};
 use nextmail_ipc::{AsyncLink, Link, Pool};
 use nextmail_mail::Address;
 use nextmail_system::watch::DirectoryWatch;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
+
+use crate::SmtpdSettings;
+use crate::local_routing::LocalRouting;
 
 /// Longer than the directory waits for an owner's worker.
 const DEADLINE: Duration = Duration::from_secs(15);
@@ -24,8 +27,12 @@ const AMPLE_ROOM: u64 = 256 << 20;
 
 pub struct Directory {
     links: Pool<AsyncLink>,
-    changes: DirectoryWatch,
-    memory: Mutex<Memory>,
+    way: Way,
+}
+
+enum Way {
+    Daemon { changes: DirectoryWatch, memory: Mutex<Memory> },
+    OneShot { may_ask: bool, routing: LocalRouting },
 }
 
 struct Memory {
@@ -33,39 +40,54 @@ struct Memory {
     standings: HashMap<Address, Standing>,
 }
 
-impl Default for Directory {
-    fn default() -> Self {
-        let memory = Mutex::new(Memory { since: Instant::now(), standings: HashMap::new() });
-        Self { links: Pool::default(), changes: DirectoryWatch::new(Path::new(layout::RUN)), memory }
-    }
-}
-
 impl Directory {
-    pub async fn standing(&self, address: &Address) -> Answer<Standing> {
-        let (known, asked) = {
-            let memory = self.memory();
-            (memory.standings.get(address).cloned(), memory.since)
+    pub fn for_daemon() -> Self {
+        let memory = Mutex::new(Memory { since: Instant::now(), standings: HashMap::new() });
+        let changes = DirectoryWatch::new(Path::new(layout::RUN));
+        Self { links: Pool::default(), way: Way::Daemon { changes, memory } }
+    }
+
+    /// It remembers nothing, and does without `directoryd` if that is stopped or would not answer.
+    pub fn for_one_shot(may_ask: bool) -> Self {
+        Self { links: Pool::default(), way: Way::OneShot { may_ask, routing: LocalRouting::default() } }
+    }
+
+    pub async fn standing(&self, settings: &SmtpdSettings, address: &Address) -> Answer<Standing> {
+        use io::ErrorKind::{ConnectionRefused, NotFound, PermissionDenied};
+        let silent = |error| format!("the directory does not answer: {error}");
+        let (changes, memory) = match &self.way {
+            Way::Daemon { changes, memory } => (changes, memory),
+            Way::OneShot { may_ask: false, routing } => return routing.standing(settings, address),
+            Way::OneShot { routing, .. } => {
+                return match self.ask_in_time(address).await {
+                    Err(error) if matches!(error.kind(), NotFound | ConnectionRefused | PermissionDenied) => {
+                        routing.standing(settings, address)
+                    }
+                    answer => answer.map_err(silent)?,
+                };
+            }
         };
-        if let Some(standing) = known {
-            return Ok(standing);
-        }
-        let answer =
-            tokio::time::timeout(DEADLINE, self.ask(address)).await.unwrap_or_else(|late| Err(late.into()));
-        let standing = answer.map_err(|error| format!("the directory does not answer: {error}"))??;
-        let mut memory = self.memory.lock();
+        let asked = {
+            let mut memory = memory.lock();
+            if changes.may_have_changed() || memory.since.elapsed() > REMEMBERED_FOR {
+                memory.standings.clear();
+                memory.since = Instant::now();
+            }
+            if let Some(standing) = memory.standings.get(address) {
+                return Ok(standing.clone());
+            }
+            memory.since
+        };
+        let standing = self.ask_in_time(address).await.map_err(silent)??;
+        let mut memory = memory.lock();
         if is_good_news(&standing) && memory.since == asked && memory.standings.len() < MOST_REMEMBERED {
             memory.standings.insert(address.clone(), standing.clone());
         }
         Ok(standing)
     }
 
-    fn memory(&self) -> MutexGuard<'_, Memory> {
-        let mut memory = self.memory.lock();
-        if self.changes.may_have_changed() || memory.since.elapsed() > REMEMBERED_FOR {
-            memory.standings.clear();
-            memory.since = Instant::now();
-        }
-        memory
+    async fn ask_in_time(&self, address: &Address) -> io::Result<Answer<Standing>> {
+        tokio::time::timeout(DEADLINE, self.ask(address)).await?
     }
 
     async fn ask(&self, address: &Address) -> io::Result<Answer<Standing>> {

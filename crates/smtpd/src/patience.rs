@@ -15,6 +15,8 @@ const SLOWEST_BYTES_PER_SECOND: u64 = 1000;
 
 pub struct Patience {
     timeout: Duration,
+    /// As in qmail: every wait is the whole timeout.
+    is_lenient: bool,
     /// The greeting, or the end of the last whole message.
     commands_began: Instant,
     line_began: Option<Instant>,
@@ -34,12 +36,12 @@ pub struct Deadlines {
 }
 
 impl Patience {
-    pub fn new(timeout: Duration, now: Instant) -> Self {
-        Self { timeout, commands_began: now, line_began: None, message_began: None }
+    pub fn new(timeout: Duration, is_lenient: bool, now: Instant) -> Self {
+        Self { timeout, is_lenient, commands_began: now, line_began: None, message_began: None }
     }
 
     pub fn message_committed(&mut self, now: Instant) {
-        *self = Self::new(self.timeout, now);
+        *self = Self::new(self.timeout, self.is_lenient, now);
     }
 
     pub fn message_cancelled(&mut self) {
@@ -50,6 +52,7 @@ impl Patience {
         let (line_began, message_began) = (self.line_began.take(), self.message_began.take());
         let (mut usual, mut crowded) = (now + self.timeout, self.commands_began + PROMPT);
         match awaited {
+            _ if self.is_lenient => {}
             Awaited::Command => {}
             Awaited::RestOfLine { is_new } => {
                 let began = *self.line_began.insert(line_began.filter(|_| !is_new).unwrap_or(now));
@@ -75,7 +78,7 @@ mod tests {
     #[test]
     fn trickling_a_command_does_not_move_its_deadline() {
         let start = Instant::now();
-        let mut patience = Patience::new(TIMEOUT, start);
+        let mut patience = Patience::new(TIMEOUT, false, start);
         patience.deadlines(Awaited::RestOfLine { is_new: true }, start);
         let later = start + Duration::from_secs(25);
         assert_eq!(patience.deadlines(Awaited::RestOfLine { is_new: false }, later).usual, start + PROMPT);
@@ -85,7 +88,7 @@ mod tests {
     #[test]
     fn only_messages_keep_a_place_in_a_crowd() {
         let start = Instant::now();
-        let mut patience = Patience::new(TIMEOUT, start);
+        let mut patience = Patience::new(TIMEOUT, false, start);
         let later = start + Duration::from_secs(25);
         assert_eq!(patience.deadlines(Awaited::Command, later).crowded, start + PROMPT);
         patience.message_committed(later);

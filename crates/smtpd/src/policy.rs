@@ -5,46 +5,48 @@ use std::net::IpAddr;
 
 use bstr::ByteSlice;
 use nextmail_ipc::directory::{Claim, Presence, Standing};
-use nextmail_mail::{Address, Origin, domain};
+use nextmail_mail::{Address, domain};
 use nextmail_smtp::server::{Accepted, Reply};
 use nextmail_system::log;
 
-use crate::{Server, SmtpdSettings};
+use crate::SmtpdSettings;
+use crate::visit::Visit;
 
-pub struct Client {
-    pub ip: IpAddr,
-    pub is_trusted: bool,
-    /// The address that it connected to.
-    pub server_ip: Option<IpAddr>,
-}
-
-impl Client {
-    pub fn new(settings: &SmtpdSettings, ip: IpAddr) -> Self {
-        Self { ip: ip.to_canonical(), is_trusted: settings.relay_clients.contains(ip), server_ip: None }
-    }
-
-    pub fn origin(&self) -> Origin {
-        Origin::Network { client: self.ip, trusted: self.is_trusted }
-    }
-}
-
-pub async fn check(
-    server: &Server,
-    settings: &SmtpdSettings,
-    client: &Client,
+/// What SMTP alone is subject to, as in qmail: the site's lists of bad clients and addresses.
+pub fn screen(
+    visit: &Visit,
+    helo: Option<&[u8]>,
     sender: &Address,
-    mut address: Address,
-) -> Result<Accepted, Reply> {
-    let sender_domain = sender.domain().map(|_| [b"@", &sender.domain_key()[..]].concat().into());
-    if [Some(sender.key()), sender_domain].iter().flatten().any(|key| settings.bad_senders.contains(key)) {
-        return Err(Reply::new(553, "5.7.1", "Mail from that sender is refused here"));
+    recipient: &Address,
+) -> Result<(), Reply> {
+    let Visit { settings, client, .. } = visit;
+    if let Some(refusal) = client.refusal.as_ref().filter(|_| client.login.is_none()) {
+        return Err(refusal.clone());
     }
-    let is_own = |ip| Some(ip) == client.server_ip || server.own_addresses.contains(&ip);
-    if address.domain().and_then(domain::literal).is_some_and(is_own) {
-        address = Address::join(address.local(), &settings.local_ip_host);
+    let (sender, recipient) =
+        (name_own_address(visit, sender.clone()), name_own_address(visit, recipient.clone()));
+    settings.bad_lists.check(client.is_trusted(), helo, &sender, &recipient)
+}
+
+/// Puts `localiphost` in place of a literal of one of this host's addresses.
+pub fn name_own_address(visit: &Visit, address: Address) -> Address {
+    let is_own = |ip: IpAddr| {
+        Some(ip) == visit.client.server_ip || ip.is_unspecified() || visit.server.own_addresses.contains(&ip)
+    };
+    match address.domain().and_then(domain::literal).is_some_and(is_own) {
+        true => Address::join(address.local(), &visit.settings.local_ip_host),
+        false => address,
     }
-    let standing = server.directory.standing(&address).await.map_err(cannot_tell)?;
-    if !client.is_trusted && !is_open_to_strangers(settings, &address, &standing).map_err(cannot_tell)? {
+}
+
+pub async fn check(visit: &Visit, address: Address) -> Result<Accepted, Reply> {
+    let Visit { server, settings, client, .. } = visit;
+    let mut address = name_own_address(visit, address);
+    if let Some(suffix @ [_, ..]) = client.relay_suffix() {
+        address = Address::new([address.as_bytes(), suffix].concat());
+    }
+    let standing = server.directory.standing(settings, &address).await.map_err(cannot_tell)?;
+    if !client.is_trusted() && !is_open_to_strangers(settings, &address, &standing).map_err(cannot_tell)? {
         return Err(Reply::new(553, "5.7.1", "This host does not relay to that address"));
     }
     let room = match standing.presence.transpose() {
@@ -78,12 +80,14 @@ fn is_open_to_strangers(
     };
     let is_rewritten = standing.address.local() != address.local();
     let is_accepted = || Ok(address.domain().is_none() || is_listed(address)?);
+    // The next hop trusts us, and might route by these.
+    let hides_a_route =
+        !settings.session.is_lenient && standing.address.local().find_byteset("%!@").is_some();
     match standing.claim {
         Claim::Directory => Ok(true),
         Claim::ControlFiles if settings.accepted_domains.is_none() => Ok(true),
         Claim::ControlFiles => is_accepted(),
-        // The next hop trusts us, and might route by these.
-        Claim::Nothing if standing.address.local().find_byteset("%!@").is_some() => Ok(false),
+        Claim::Nothing if hides_a_route => Ok(false),
         // After `percenthack`, both forms must pass.
         Claim::Nothing => Ok(is_accepted()? && (!is_rewritten || is_listed(&standing.address)?)),
     }

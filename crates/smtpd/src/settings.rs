@@ -1,13 +1,15 @@
 //! The control files that `smtpd` reads. A change holds from the next connection.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bstr::BString;
+use nextmail_control::tcprules::TcpRules;
 use nextmail_control::{Cdb, Control, DomainList, Networks, Settings};
-use nextmail_mail::Address;
 use nextmail_smtp::server::Config;
+use nextmail_system::log;
+
+use crate::bad_lists::BadLists;
 
 pub struct SmtpdSettings {
     pub(crate) me: BString,
@@ -20,12 +22,28 @@ pub struct SmtpdSettings {
     /// `None` if there is no `rcpthosts`.
     pub accepted_domains: Option<DomainList>,
     pub(crate) more_accepted_domains: Cdb,
-    pub(crate) bad_senders: HashSet<BString>,
+    pub(crate) bad_lists: BadLists,
+    pub(crate) rules: TcpRules,
     pub(crate) local_ip_host: BString,
 }
 
 impl Settings for SmtpdSettings {
     fn read(control: &mut Control) -> Self {
+        Self::read_as(control, false)
+    }
+}
+
+impl SmtpdSettings {
+    pub(crate) fn warn_of_missing_rcpthosts(&self) {
+        if self.accepted_domains.is_none() {
+            log::warning(
+                "control/rcpthosts is missing, so strangers may send only to the domains that are served here",
+            );
+        }
+    }
+
+    /// The one-shot servers are lenient: they stand in for qmail's at a site that is used to those.
+    pub(crate) fn read_as(control: &mut Control, is_lenient: bool) -> Self {
         let me = control.me();
         let mut count = |name, default| match control.number(name, default) {
             0 => usize::MAX,
@@ -34,12 +52,14 @@ impl Settings for SmtpdSettings {
         let (most_connections, most_per_address) =
             (count("concurrencyincoming", 1000), count("concurrencyperaddress", 50));
         let session = Config {
-            most_recipients: count("maxrcpt", 1000).min(MOST_RECIPIENTS),
+            most_recipients: count("maxrcpt", if is_lenient { 0 } else { 1000 }).min(MOST_RECIPIENTS),
+            most_bad_recipients: count("brtlimit", 0),
             greeting: control.line("smtpgreeting").filter(|text| !text.is_empty()).unwrap_or(me.clone()),
             size_limit: Some(control.number("databytes", 104_857_600)).filter(|&limit| limit > 0),
             allows_bare_lf: control.number("allowbarelf", 0) != 0,
+            offers_dsn: true,
+            is_lenient,
         };
-        let bad_senders = control.list("badmailfrom", |entry| Ok(Address::new(entry.to_vec()).key()));
         Self {
             me,
             session: session.into(),
@@ -50,11 +70,12 @@ impl Settings for SmtpdSettings {
             relay_clients: Networks::read(control, "relayclients"),
             accepted_domains: DomainList::read(control, "rcpthosts"),
             more_accepted_domains: Cdb::new(control.path("morercpthosts.cdb")),
-            bad_senders: bad_senders.into_iter().flatten().collect(),
+            bad_lists: BadLists::read(control),
+            rules: TcpRules::read(control),
             local_ip_host: control.host_or_me("localiphost"),
         }
     }
 }
 
 /// Whatever `maxrcpt` says: an envelope of this many still fits in a request to the queue.
-const MOST_RECIPIENTS: usize = 20_000;
+pub const MOST_RECIPIENTS: usize = 20_000;

@@ -1,11 +1,11 @@
-//! The certificates in service. The supervisor sends their files, and again whenever they change.
+//! The certificates in service. The supervisor sends the daemon their files, and again whenever they change.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::thread;
 
 use anyhow::Context;
-use nextmail_control::certificates::CertificateFile;
+use nextmail_control::certificates::{self, CertificateFile};
 use nextmail_ipc::Link;
 use nextmail_mail::domain;
 use nextmail_system::log;
@@ -52,7 +52,19 @@ impl Certificates {
         thread::spawn(move || {
             std::iter::from_fn(|| supervisor.receive().ok()).for_each(|files| updated.update(files))
         });
+        Self::serving(keys)
+    }
 
+    /// Those that this user can read. It is no fault if there are none.
+    pub fn readable() -> anyhow::Result<Option<Self>> {
+        let (keys, mut files) = (Arc::new(Keys::default()), certificates::read_all());
+        files.retain(|file| file.content.is_ok());
+        keys.update(files);
+        let has_any = !keys.0.lock().is_empty();
+        has_any.then(|| Self::serving(keys)).transpose()
+    }
+
+    fn serving(keys: Arc<Keys>) -> anyhow::Result<Self> {
         // rustls sends its tickets only after the client's Finished, which Microsoft's servers need.
         let provider = Arc::new(aws_lc_rs::default_provider());
         let config = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;

@@ -1,6 +1,7 @@
 //! One long-lived program, and when to start it again.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
@@ -8,6 +9,8 @@ use nextmail_control::{Accounts, layout};
 use nextmail_oneshot::SitePrograms;
 use nextmail_system::signals::Signal;
 use nextmail_system::{Ids, log};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::wait::WaitStatus;
 use nix::unistd::Pid;
 
@@ -39,7 +42,7 @@ impl Kind {
             (Self::RemoteSend, programs.remote.is_none()),
             (Self::RemoteRunner, programs.remote.is_some()),
             (Self::BounceRunner, programs.queue.is_some()),
-            (Self::SmtpRunner, programs.queue.is_some() && has_ports),
+            (Self::SmtpRunner, has_ports),
             (Self::QueueManager, true),
             (Self::Smtpd, has_ports),
         ];
@@ -101,6 +104,13 @@ impl Daemon {
         let socket = socket.map(|(path, only_caller)| sockets::bind_unix(path, only_caller)).transpose()?;
         let state = State::StartsAt(Instant::now());
         Ok(Self { kind, ids, socket, state, delay: FIRST_DELAY, is_stopping: false, replaced: Vec::new() })
+    }
+
+    /// Waits until a program connects to its socket.
+    pub fn wait_for_caller(&self) {
+        let sockets = self.socket.iter().map(|socket| PollFd::new(socket.as_fd(), PollFlags::POLLIN));
+        let mut sockets: Vec<_> = sockets.collect();
+        while poll(&mut sockets, PollTimeout::NONE) == Err(Errno::EINTR) {}
     }
 
     pub fn start_time(&self) -> Option<Instant> {

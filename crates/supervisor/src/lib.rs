@@ -39,6 +39,7 @@ const LOCK_WAIT: Duration = Duration::from_secs(70);
 enum Event {
     Signal(Signal),
     Spawn(Spawn, OwnedFd),
+    Called(Daemon),
 }
 
 struct Supervisor {
@@ -82,6 +83,15 @@ pub fn run() -> anyhow::Result<()> {
             _ = events.send(Event::Signal(SIGTERM))
         })?;
     }
+    // Without a filter it is needed only for control/tcprules, which may appear at any time.
+    let waits = |daemon: &mut Daemon| daemon.kind == Kind::SmtpRunner && programs.queue.is_none();
+    for runner in daemons.extract_if(.., waits) {
+        let events = events.clone();
+        thread::spawn(move || {
+            runner.wait_for_caller();
+            _ = events.send(Event::Called(runner));
+        });
+    }
     let mut supervisor = Supervisor {
         accounts,
         programs,
@@ -96,6 +106,7 @@ pub fn run() -> anyhow::Result<()> {
     while let Some(next_look) = supervisor.tend() {
         match inbox.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
             Ok(Event::Spawn(request, socket)) => supervisor.start_for_owner(request, &socket),
+            Ok(Event::Called(daemon)) => supervisor.daemons.push(daemon),
             Ok(Event::Signal(SIGCHLD)) => supervisor.reap(),
             Ok(Event::Signal(SIGHUP)) => supervisor.reload(),
             Ok(Event::Signal(SIGALRM)) => supervisor.signal(Kind::QueueManager, SIGALRM),

@@ -14,8 +14,8 @@ const LONGEST_ORCPT: usize = 500;
 const LONGEST_ENVID: usize = 100;
 
 /// An envelope with no recipients yet, and the size that the client announced.
-pub fn mail(argument: &[u8]) -> Result<(Envelope, u64), Reply> {
-    let (sender, parameters) = path(argument)?;
+pub fn mail(argument: &[u8], is_lenient: bool) -> Result<(Envelope, u64), Reply> {
+    let (sender, parameters) = path(argument, is_lenient)?;
     let (mut envelope, mut size) = (Envelope { sender, ..Envelope::default() }, 0);
     for (name, value) in split(parameters) {
         let is_valid = match &name[..] {
@@ -33,14 +33,14 @@ pub fn mail(argument: &[u8]) -> Result<(Envelope, u64), Reply> {
             ),
             _ => true,
         };
-        refuse_unless(is_valid, &name)?;
+        refuse_unless(is_valid || is_lenient, &name)?;
     }
     Ok((envelope, size))
 }
 
-pub fn rcpt(argument: &[u8]) -> Result<Recipient, Reply> {
-    let (address, parameters) = path(argument)?;
-    if address.is_null() {
+pub fn rcpt(argument: &[u8], is_lenient: bool) -> Result<Recipient, Reply> {
+    let (address, parameters) = path(argument, is_lenient)?;
+    if address.is_null() && !is_lenient {
         return Err(Reply::new(501, "5.1.3", "The recipient is empty"));
     }
     let mut recipient = Recipient { address, ..Recipient::default() };
@@ -54,7 +54,7 @@ pub fn rcpt(argument: &[u8]) -> Result<Recipient, Reply> {
             }
             _ => true,
         };
-        refuse_unless(is_valid, &name)?;
+        refuse_unless(is_valid || is_lenient, &name)?;
     }
     Ok(recipient)
 }
@@ -88,14 +88,23 @@ fn after_source_route(path: &[u8]) -> Option<&[u8]> {
 }
 
 /// The address, without brackets, source route or quoting, and what follows it.
-fn path(argument: &[u8]) -> Result<(Address, &[u8]), Reply> {
+fn path(argument: &[u8], is_lenient: bool) -> Result<(Address, &[u8]), Reply> {
     let malformed = || Reply::new(501, "5.5.2", "Write the address as FROM:<user@host> or TO:<user@host>");
+    let after_colon = |text| match <[u8]>::split_once_str(text, ":") {
+        Some((_, after)) => Ok(after),
+        None if is_lenient => Ok(&[][..]),
+        None => Err(malformed()),
+    };
     let (mut rest, closer) = match argument.split_once_str("<") {
         Some((_, inside)) => (inside, b'>'),
-        None => (argument.split_once_str(":").ok_or_else(malformed)?.1.trim_ascii_start(), b' '),
+        None => (after_colon(argument)?.trim_ascii_start(), b' '),
     };
     if rest.starts_with(b"@") {
-        rest = after_source_route(rest).ok_or_else(malformed)?;
+        rest = match after_source_route(rest) {
+            Some(after) => after,
+            None if is_lenient => after_colon(rest)?,
+            None => return Err(malformed()),
+        };
     }
     let (mut address, mut is_quoted, mut bytes) = (Vec::new(), false, rest.iter());
     while let Some(&byte) = bytes.next() {
@@ -106,7 +115,7 @@ fn path(argument: &[u8]) -> Result<(Address, &[u8]), Reply> {
             _ => address.push(byte),
         }
     }
-    if is_quoted || address.iter().any(u8::is_ascii_control) {
+    if !is_lenient && (is_quoted || address.iter().any(u8::is_ascii_control)) {
         return Err(malformed());
     }
     if address.len() > LONGEST_ADDRESS {

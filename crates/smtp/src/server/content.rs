@@ -3,7 +3,7 @@
 use bstr::ByteSlice;
 use nextmail_ipc::submit::PIECE_BYTES;
 
-use super::{Action, Reading, Reply, Session};
+use super::{Action, Reading, Reply, Session, Tls};
 use crate::data::Decoded;
 
 /// How far past the size limit a message is still read, so that the client gets its 552.
@@ -49,12 +49,25 @@ impl Session {
             return Err(Reply::new(503, "5.5.1", "RCPT comes first"));
         }
         if !transaction.has_content() {
-            self.content = self
-                .peer
-                .received_line(self.helo.as_ref(), transaction.envelope.smtputf8, self.tls, self.now)
-                .into_bytes();
+            let protocol = self.protocol(transaction.envelope.smtputf8);
+            self.content =
+                self.peer.received_line(self.helo.as_ref(), self.login(), protocol, self.now).into_bytes();
         }
         Ok(())
+    }
+
+    /// RFC 3848 and RFC 6531 §4.3. Plain sessions say SMTP even after EHLO, as qmail's do.
+    fn protocol(&self, smtputf8: bool) -> &'static str {
+        match (smtputf8, self.tls == Tls::Active, self.login().is_some()) {
+            (false, false, false) => "SMTP",
+            (false, false, true) => "ESMTPA",
+            (false, true, false) => "ESMTPS",
+            (false, true, true) => "ESMTPSA",
+            (true, false, false) => "UTF8SMTP",
+            (true, false, true) => "UTF8SMTPA",
+            (true, true, false) => "UTF8SMTPS",
+            (true, true, true) => "UTF8SMTPSA",
+        }
     }
 
     pub(super) fn read_data(&mut self, input: &[u8]) -> (usize, Option<Action>) {

@@ -1,6 +1,7 @@
 //! The server's side of a session. The caller feeds it bytes, does what each step asks, and sends
 //! [`Session::output`] before it waits for more.
 
+mod auth;
 mod command;
 mod content;
 mod peer;
@@ -14,6 +15,7 @@ use bstr::{BString, ByteSlice};
 use nextmail_ipc::submit::Queued;
 use nextmail_mail::{Address, Envelope, Recipient};
 
+pub use auth::{AuthOffer, Credentials, LoginVerdict, Mechanism};
 pub use peer::Peer;
 pub use reply::Reply;
 use transaction::Transaction;
@@ -28,11 +30,18 @@ const MOST_IDLE_COMMANDS: usize = 200;
 /// Recipients of one session that may be refused or put off, for each that a message may have.
 const REFUSALS_PER_RECIPIENT: usize = 10;
 
+#[derive(Clone)]
 pub struct Config {
     pub greeting: BString,
     pub size_limit: Option<u64>,
     pub most_recipients: usize,
+    /// Refused for good, in one session.
+    pub most_bad_recipients: usize,
     pub allows_bare_lf: bool,
+    /// False where the envelope passes through a program, which would lose the parameters.
+    pub offers_dsn: bool,
+    /// Takes whatever qmail takes: any address syntax, any parameters, any number of useless commands.
+    pub is_lenient: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -43,6 +52,8 @@ pub enum Action {
         sender: Address,
         recipient: Address,
     },
+    /// Answer with [`Session::login_checked`].
+    CheckLogin(Credentials),
     /// Pass on [`Session::content`], and clear it.
     Content,
     /// Pass on the rest of the content, and answer with [`Session::committed`].
@@ -76,6 +87,8 @@ pub struct Session {
     peer: Peer,
     tls: Tls,
     helo: Option<BString>,
+    auth: Option<Box<auth::Auth>>,
+    bad_recipients: usize,
     transaction: Option<Transaction>,
     unchecked: Option<Recipient>,
     reading: Reading,
@@ -93,6 +106,8 @@ struct Wasted {
 
 enum Reading {
     Commands,
+    /// The last reply has been given.
+    Nothing,
     Data,
     /// A refused chunk must still be read, or it would be taken for commands (RFC 3030 §2).
     Chunk {
@@ -111,6 +126,8 @@ impl Session {
             peer,
             tls,
             helo: None,
+            auth: None,
+            bad_recipients: 0,
             transaction: None,
             unchecked: None,
             reading: Reading::Commands,
@@ -126,6 +143,7 @@ impl Session {
         loop {
             let (more, action) = match self.reading {
                 Reading::Commands => self.read_command(&input[used..]),
+                Reading::Nothing => (0, Some(Action::Close)),
                 Reading::Data => self.read_data(&input[used..]),
                 Reading::Chunk { .. } => self.read_chunk(&input[used..]),
             };
@@ -143,6 +161,10 @@ impl Session {
         size.or(if matches!(self.reading, Reading::Commands) { None } else { Some(0) })
     }
 
+    pub fn helo(&self) -> Option<&BString> {
+        self.helo.as_ref()
+    }
+
     pub fn is_between_messages(&self) -> bool {
         self.transaction.is_none()
     }
@@ -150,9 +172,16 @@ impl Session {
     /// Returns the refusal, if the client got one.
     pub fn recipient_checked(&mut self, verdict: Result<Accepted, Reply>) -> Option<Reply> {
         let (recipient, transaction) = self.unchecked.take().zip(self.transaction.as_mut())?;
-        let added = verdict
-            .and_then(|Accepted { address, room }| transaction.add(Recipient { address, ..recipient }, room));
-        self.say(added.as_ref().err().unwrap_or(&Reply::new(250, "2.1.5", "ok")));
+        let added = verdict.and_then(|accepted| {
+            let room = accepted.room_for_content();
+            transaction.add(Recipient { address: accepted.address, ..recipient }, room)
+        });
+        self.bad_recipients += usize::from(matches!(added, Err(Reply { code: 550 | 553, .. })));
+        if self.bad_recipients >= self.config.most_bad_recipients {
+            self.hang_up(Reply::new(421, "4.7.0", "Too many bad recipients"));
+        } else {
+            self.say(added.as_ref().err().unwrap_or(&Reply::new(250, "2.1.5", "ok")));
+        }
         added.err()
     }
 
@@ -169,6 +198,7 @@ impl Session {
     /// RFC 3207 §4.2: nothing that was said in clear counts any more.
     pub fn secured(&mut self) {
         (self.tls, self.helo, self.transaction) = (Tls::Active, None, None);
+        self.forget_login();
     }
 
     pub fn say(&mut self, reply: &Reply) {
@@ -188,6 +218,7 @@ impl Session {
 
     fn hang_up(&mut self, reply: Reply) -> Option<Action> {
         self.say(&reply);
+        self.reading = Reading::Nothing;
         Some(Action::Close)
     }
 
@@ -201,7 +232,9 @@ impl Session {
     fn read_command(&mut self, input: &[u8]) -> (usize, Option<Action>) {
         let Wasted { errors, idle_commands, recipients } = self.wasted;
         let most_recipients = self.config.most_recipients.max(100).saturating_mul(REFUSALS_PER_RECIPIENT);
-        if errors >= MOST_ERRORS || idle_commands >= MOST_IDLE_COMMANDS || recipients >= most_recipients {
+        let gets_nowhere =
+            errors >= MOST_ERRORS || idle_commands >= MOST_IDLE_COMMANDS || recipients >= most_recipients;
+        if gets_nowhere && !self.config.is_lenient {
             return (0, self.hang_up(Reply::new(421, "4.7.0", "Too many commands without a message")));
         }
         match input[..input.len().min(LONGEST_COMMAND)].find_byte(b'\n') {
@@ -215,6 +248,11 @@ impl Session {
     }
 
     fn obey(&mut self, line: &[u8]) -> Option<Action> {
+        if let Some(awaited) = self.take_awaited_response() {
+            return self.auth_response(awaited, line);
+        }
+        // To qmail, a NUL ends the line.
+        let line = &line[..line.find_byte(0).filter(|_| self.config.is_lenient).unwrap_or(line.len())];
         let (verb, argument) = line.split_once_str(" ").unwrap_or((line, b""));
         let (verb, argument) = (verb.to_ascii_uppercase(), argument.trim_ascii_start());
         match &verb[..] {
@@ -233,8 +271,9 @@ impl Session {
             b"HELP" => self.answer(214, "2.0.0", "This is NextMail; see RFC 5321"),
             b"QUIT" => self.hang_up(Reply::new(221, "2.0.0", self.peer.server_name.to_string())),
             b"STARTTLS" => self.starttls(argument),
+            b"AUTH" if self.auth.is_some() => self.auth(argument),
             // A browser has been pointed here, and the body of its request would be run as commands.
-            b"GET" | b"POST" | b"PUT" | b"CONNECT" => {
+            b"GET" | b"POST" | b"PUT" | b"CONNECT" if !self.config.is_lenient => {
                 self.hang_up(Reply::new(421, "4.7.0", "This is not a web server"))
             }
             _ => self.complain(Reply::new(502, "5.5.1", "Unknown command")),
@@ -245,12 +284,13 @@ impl Session {
         self.helo = Some(name[..name.len().min(255)].into());
         let (greeting, limit) = (&self.config.greeting, self.config.size_limit.unwrap_or(0));
         let starttls = if self.tls == Tls::Offered { "250-STARTTLS\r\n" } else { "" };
+        let (auth, dsn) = (self.auth_lines(), if self.config.offers_dsn { "250-DSN\r\n" } else { "" });
         let _ = match is_extended {
             false => write!(self.output, "250 {greeting}\r\n"),
             true => write!(
                 self.output,
-                "250-{greeting}\r\n{starttls}250-PIPELINING\r\n250-SIZE {limit}\r\n250-8BITMIME\r\n250-SMTPUTF8\r\n\
-                 250-ENHANCEDSTATUSCODES\r\n250-CHUNKING\r\n250 DSN\r\n"
+                "250-{greeting}\r\n{starttls}{auth}250-PIPELINING\r\n250-SIZE {limit}\r\n250-8BITMIME\r\n250-SMTPUTF8\r\n\
+                 250-ENHANCEDSTATUSCODES\r\n{dsn}250 CHUNKING\r\n"
             ),
         };
         self.reset(None)
@@ -272,10 +312,15 @@ impl Session {
 
     /// As in qmail, a second MAIL starts afresh.
     fn mail(&mut self, argument: &[u8]) -> Option<Action> {
-        let cancelled = self.reset(None);
-        match (command::mail(argument), self.config.size_limit) {
+        let parsed = command::mail(argument, self.config.is_lenient)
+            .and_then(|(envelope, size)| self.check_sender(&envelope.sender).map(|()| (envelope, size)));
+        // qmail keeps the transaction through a MAIL that it refuses.
+        let cancelled = if self.config.is_lenient && parsed.is_err() { None } else { self.reset(None) };
+        match (parsed, self.config.size_limit) {
             (Err(reply), _) => _ = self.complain(reply),
-            (Ok((_, size)), Some(limit)) if size > limit => self.say(&Reply::too_large(limit)),
+            (Ok((_, size)), Some(limit)) if size > limit && !self.config.is_lenient => {
+                self.say(&Reply::too_large(limit))
+            }
             (Ok((envelope, size)), _) => {
                 self.transaction = Some(Transaction::new(envelope, size));
                 self.answer(250, "2.1.0", "ok");
@@ -295,7 +340,7 @@ impl Session {
         if transaction.is_full(&self.config) {
             return self.answer(452, "4.5.3", "Too many recipients");
         }
-        match command::rcpt(argument) {
+        match command::rcpt(argument, self.config.is_lenient) {
             Ok(recipient) => {
                 let (sender, address) = (transaction.envelope.sender.clone(), recipient.address.clone());
                 self.unchecked = Some(recipient);

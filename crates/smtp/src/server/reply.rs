@@ -18,6 +18,11 @@ impl Reply {
         Self { code, status: status.into(), text: text.into() }
     }
 
+    /// As QMQP and QMTP put it.
+    pub fn in_qmail_form(&self) -> String {
+        format!("{}{} (#{})", if self.code >= 500 { 'D' } else { 'Z' }, self.text, self.status)
+    }
+
     pub fn mailbox_full() -> Self {
         Self::new(552, "5.2.2", "The mailbox has no room for this message")
     }

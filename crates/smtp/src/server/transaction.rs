@@ -4,7 +4,7 @@ use nextmail_ipc::submit::NotQueued;
 use nextmail_mail::header::HopCount;
 use nextmail_mail::{Envelope, Recipient};
 
-use super::{Config, Reply};
+use super::{Accepted, Config, Reply};
 use crate::data::{Decoded, Decoder};
 
 /// What the queue and delivery put on top of a message, generously: it counts against a quota.
@@ -32,13 +32,27 @@ struct Content {
     size: u64,
 }
 
+impl Accepted {
+    /// The most bytes that a client may send to it.
+    pub fn room_for_content(&self) -> u64 {
+        self.room.unwrap_or(u64::MAX).saturating_sub(ADDED_BYTES)
+    }
+}
+
+impl Config {
+    /// Whether an envelope with `count` recipients, of `bytes` in all, may take no more.
+    pub fn is_full(&self, count: usize, bytes: usize) -> bool {
+        let is_bulky = bytes >= self.most_recipients.saturating_mul(BYTES_PER_RECIPIENT);
+        count >= self.most_recipients || is_bulky && count >= FEWEST_RECIPIENTS
+    }
+}
+
 impl Transaction {
     pub fn new(envelope: Envelope, announced_size: u64) -> Self {
         Self { envelope, announced_size, recipient_bytes: 0, room: 0, content: None }
     }
 
-    pub fn add(&mut self, recipient: Recipient, room: Option<u64>) -> Result<(), Reply> {
-        let room = room.unwrap_or(u64::MAX).saturating_sub(ADDED_BYTES);
+    pub fn add(&mut self, recipient: Recipient, room: u64) -> Result<(), Reply> {
         if room < self.announced_size.max(1) {
             return Err(Reply::mailbox_full());
         }
@@ -50,9 +64,7 @@ impl Transaction {
     }
 
     pub fn is_full(&self, config: &Config) -> bool {
-        let count = self.envelope.recipients.len();
-        let is_bulky = self.recipient_bytes >= config.most_recipients.saturating_mul(BYTES_PER_RECIPIENT);
-        count >= config.most_recipients || is_bulky && count >= FEWEST_RECIPIENTS
+        config.is_full(self.envelope.recipients.len(), self.recipient_bytes)
     }
 
     pub fn has_content(&self) -> bool {
