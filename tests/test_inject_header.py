@@ -195,6 +195,7 @@ def test_an_unparsable_recipient_field_passes_with_a_warning(inject: Injector) -
     assert (queued.message, queued.recipients) == (message, [b"d@e.f"])
     assert b"a quotation is not closed" in queued.warnings
     assert inject.queue(message, "g").warnings == b""
+    assert inject.queue(b"To: a@b.c>\n\n").recipients == [b"a@b.c"]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ use crate::tokens::{self, Gap, Kind, Token, Unparsable};
 const WIDTH: usize = 78;
 
 pub struct Rewritten {
-    /// The last comes first. In an unparsable field, those that follow the fault.
+    /// The last comes first. In an unparsable field, those from the fault on.
     pub addresses: Vec<Address>,
     /// The whole field, folded.
     pub field: Result<Vec<u8>, Unparsable>,
@@ -75,9 +75,11 @@ impl<'a> List<'a, '_> {
     fn bracketed_address(&mut self) -> Result<(), Unparsable> {
         self.separate();
         self.keep_last();
-        let opening = self.unread.iter().rposition(|token| token.is(b'<')).ok_or("a > closes nothing")?;
-        let address = self.unread.split_off(opening + 1);
+        let opening = self.unread.iter().rposition(|token| token.is(b'<'));
+        let address = self.unread.split_off(opening.map_or(0, |index| index + 1));
+        // Even with no `<`, since `joe@example.org>` gets its mail from qmail.
         self.add(address);
+        opening.ok_or("a > closes nothing")?;
         self.keep_last();
         self.keep_name(|before| match before {
             [.., at, last] if last.kind == Kind::Literal => !at.is(b'@'),
