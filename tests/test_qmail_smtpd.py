@@ -113,7 +113,7 @@ def test_the_log_is_kept_only_under_tcpserver_and_never_reaches_the_client(stopp
 
 def test_tcpservers_variables_reach_the_received_line_and_the_envelope(stopped_site: Site) -> None:
     queue = Recorder(stopped_site)
-    variables = {"TCPREMOTEHOST": "client.test", "TCPREMOTEINFO": "j oe", "TCPLOCALIP": "192.0.2.1"}
+    variables = {"TCPREMOTEHOST": "client.test", "TCPREMOTEINFO": "j_oe", "TCPLOCALIP": "192.0.2.1"}
     variables |= {**TCPSERVER, "RELAYCLIENT": "@fixup", "QMAILQUEUE": queue.program}
     dialogue = ["HELO Client.Test", "MAIL FROM:<a@[192.0.2.1]>", *TRANSACTION[1:]]
     assert talk(stopped_site, *dialogue, **variables) == [250, 250, 250, 354, 250]
@@ -158,6 +158,9 @@ def test_it_takes_what_qmail_takes_and_the_daemon_would_not(stopped_site: Site) 
     senders = ["MAIL", "MAIL FROM:<@nowhere>", f"{MAIL} BODY=ODD SIZE=999999999999", 'MAIL FROM:<"open']
     recipients = ["RCPT TO:<>", "RCPT TO:<a%b!c@backup.test>", "RCPT TO:<a\tb@backup.test> NOTIFY=x"]
     assert talk(site, *senders, f"MAIL FROM:<{'a' * 900}>", *recipients) == [250] * 4 + [555] + [250] * 3
+    queue = Recorder(site)
+    talk(site, "MAIL FROM:<a ", "RCPT TO:<b\0c>", "DATA", ".", QMAILQUEUE=queue.program)
+    assert queue.envelope() == b"Fa \0Tb\0\0"
     assert talk(site, *["GET /"] * 300) == [502] * 300
     assert verdicts(site, *["a@backup.test"] * 3000) == [250] * 3000
 

@@ -105,9 +105,10 @@ def test_qmtp_answers_for_each_recipient_of_each_message(stopped_site: Site, por
         qmtp(ALICE, text=b"\r" + TEXT.replace(b"\n", b"\r\n")),
         qmtp(ALICE, FAR, text=b"\n" + TEXT + b"x"),
         qmtp(),
+        qmtp("root@[127.0.0.1]"),
         qmtp(ALICE, sender="a\0b"),
     ]
-    expected = ["D5.7.1", "K", "D5.1.1", "D5.1.3", "D5.1.3", "K", "D5.3.4", "D5.7.1", "D5.1.7"]
+    expected = ["D5.7.1", "K", "D5.1.1", "D5.1.3", "D5.1.3", "K", "D5.3.4", "D5.7.1", "D5.7.1", "D5.1.7"]
     assert ask(ports["qmtp"], STRANGER, b"".join(requests)) == expected
     stopped_site.wait_for_empty_queue()
     assert [as_sent(delivered) for delivered in wait_for_mail(maildir, 2)] == [TEXT, TEXT]

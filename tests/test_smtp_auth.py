@@ -65,6 +65,7 @@ def test_swaks_logs_in_over_tls_and_relays(stopped_site: Site, checker: str, mec
     [
         ([], {}, ["LOGIN", "PLAIN"], 235),
         (["mail.old.test"], {}, ["LOGIN", "PLAIN", "CRAM-MD5"], 235),
+        (["echo"], {}, ["LOGIN", "PLAIN", "CRAM-MD5"], 235),
         ([], {"FORCETLS": "1"}, [], 538),
         ([], {"SMTPAUTH": ""}, [], 538),
         ([], {"SMTPAUTH": "", "FORCETLS": "0"}, ["LOGIN", "PLAIN"], 235),
@@ -89,7 +90,10 @@ def test_the_run_script_decides_what_is_offered(
         assert (offered(wire), wire.ask(plain())) == (mechanisms, reply)
 
 
-@pytest.mark.parametrize("arguments", [["/bin/true"], ["host.test", "/bin/true"], ["gone", "/bin/true", "x"]])
+@pytest.mark.parametrize(
+    "arguments",
+    [["/bin/true"], ["host.test", "/bin/true"], ["gone", "/bin/true", "x"], ["echo", "/bin/false", "x"]],
+)
 def test_a_slip_in_the_run_script_lets_nobody_in(stopped_site: Site, arguments: list[str]) -> None:
     with tcpserver(stopped_site, "qmail-smtpd", *arguments) as front, Wire(front) as wire:
         assert wire.ask(plain()) in (454, 502) and wire.verdict(FAR) == 553

@@ -29,16 +29,26 @@ pub struct Checker {
 impl Checker {
     /// From `[hostname] checkprog subprog...`.
     pub fn from_arguments(mut command: Vec<OsString>) -> Option<Self> {
-        let host = (command.len() > 2 && !names_a_program(&command[0])).then(|| command.remove(0));
-        match &command[..] {
-            [] => None,
-            // A slip in the run script must not make `true` the judge of passwords.
-            [program, _, ..] if !Path::new(program).ends_with("true") => Some(Self { host, command }),
-            _ => {
-                log::warning("AUTH is off: the arguments are not [hostname] checkprog subprog...");
-                None
-            }
-        }
+        let is_true = |word: &OsString| Path::new(word).ends_with("true");
+        let starts_with_host = match &command[..] {
+            [] => return None,
+            [_] => None,
+            [_, _] => Some(false),
+            [first, ..] if first.as_encoded_bytes().contains(&b'/') => Some(false),
+            [first, ..] if !is_program(first) => Some(true),
+            [_, second, ..] if is_true(second) || !is_program(second) => Some(false),
+            // A host may be called `mail`, as a program is.
+            [.., last] => is_true(last).then_some(true),
+        };
+        // A wrong guess, or a slip in the run script, must not make `true` the judge of passwords.
+        let Some(starts_with_host) = starts_with_host.filter(|&skips| !is_true(&command[usize::from(skips)]))
+        else {
+            log::warning(
+                "AUTH is off: write [hostname] checkprog subprog..., with the full path of checkprog",
+            );
+            return None;
+        };
+        Some(Self { host: starts_with_host.then(|| command.remove(0)), command })
     }
 
     /// `None` if `SMTPAUTH` turns logins off.
@@ -118,8 +128,7 @@ impl Checker {
     }
 }
 
-fn names_a_program(word: &OsStr) -> bool {
+fn is_program(word: &OsStr) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    word.as_encoded_bytes().contains(&b'/')
-        || std::env::split_paths(&path).any(|place| place.join(word).is_file())
+    std::env::split_paths(&path).any(|place| place.join(word).is_file())
 }

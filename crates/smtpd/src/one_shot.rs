@@ -4,13 +4,14 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
 use std::net::IpAddr;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use bstr::ByteSlice;
 use nextmail_control::tcprules::{Caller, Rule};
-use nextmail_control::{Accounts, Control, Settings, certificates};
+use nextmail_control::{Accounts, Control, Settings, certificates, layout};
 use nextmail_oneshot::SitePrograms;
 use nextmail_qmqp::Protocol;
 use nextmail_smtp::server::{Peer, Session};
@@ -114,6 +115,9 @@ fn prepare(service: Service) -> Result<(Server, SmtpdSettings, Client)> {
     let mut control = Control::default();
     let (settings, accounts) = (SmtpdSettings::read_as(&mut control, true), Accounts::read(&mut control));
     control.finish()?;
+    // Without `control/ids` the daemons run as the installation's owner, who need not be us.
+    let owner = || std::fs::metadata(layout::CONTROL).map(|found| Ids { uid: found.uid(), gid: found.gid() });
+    let accounts = if accounts.separated { accounts } else { Accounts::shared(owner()?) };
 
     let address = |name| Some(ENVIRONMENT.get(name)?.to_str().ok()?.parse::<IpAddr>().ok()?.to_canonical());
     let client = |has_own_rule| Client {

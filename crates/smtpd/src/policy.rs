@@ -23,9 +23,7 @@ pub fn screen(
     if let Some(refusal) = client.refusal.as_ref().filter(|_| client.login.is_none()) {
         return Err(refusal.clone());
     }
-    let (sender, recipient) =
-        (name_own_address(visit, sender.clone()), name_own_address(visit, recipient.clone()));
-    settings.bad_lists.check(client.is_trusted(), helo, &sender, &recipient)
+    settings.bad_lists.check(client.is_trusted(), helo, sender, recipient)
 }
 
 /// Puts `localiphost` in place of a literal of one of this host's addresses.
@@ -39,9 +37,8 @@ pub fn name_own_address(visit: &Visit, address: Address) -> Address {
     }
 }
 
-pub async fn check(visit: &Visit, address: Address) -> Result<Accepted, Reply> {
+pub async fn check(visit: &Visit, mut address: Address) -> Result<Accepted, Reply> {
     let Visit { server, settings, client, .. } = visit;
-    let mut address = name_own_address(visit, address);
     if let Some(suffix @ [_, ..]) = client.relay_suffix() {
         address = Address::new([address.as_bytes(), suffix].concat());
     }

@@ -36,6 +36,11 @@ struct Connection {
     message: Message,
 }
 
+enum Answer {
+    Queued,
+    Refused,
+}
+
 #[derive(Default)]
 struct Message {
     envelope: Envelope,
@@ -81,15 +86,16 @@ impl Connection {
             let mut rest = &input[..];
             while !rest.is_empty() {
                 match self.step(&mut reader, &mut rest).await {
-                    Ok(false) => continue,
-                    Ok(true) => self.visit.flush(stream, &mut self.output).await?,
+                    Ok(None) => continue,
+                    Ok(Some(Answer::Queued)) => patience.message_committed(Instant::now()),
+                    Ok(Some(Answer::Refused)) => patience.message_cancelled(),
                     Err(fault @ Fault::Malformed) => break 'connection (REFUSED, fault.to_string()),
                     Err(fault @ Fault::TooLarge) => break 'connection (TROUBLE, fault.to_string()),
                 }
+                self.visit.flush(stream, &mut self.output).await?;
                 if self.protocol == Protocol::Qmqp {
                     return Ok(if self.visit.client.is_trusted() { DONE } else { REFUSED });
                 }
-                patience.message_committed(Instant::now());
                 received = 0;
             }
         };
@@ -98,8 +104,8 @@ impl Connection {
         Ok(code)
     }
 
-    /// Returns whether a request has been answered.
-    async fn step(&mut self, reader: &mut RequestReader, input: &mut &[u8]) -> Result<bool, Fault> {
+    /// Returns the answer, if a request has ended.
+    async fn step(&mut self, reader: &mut RequestReader, input: &mut &[u8]) -> Result<Option<Answer>, Fault> {
         let before = self.content.len();
         match reader.step(input, &mut self.content)? {
             Event::NeedInput => {}
@@ -112,12 +118,9 @@ impl Connection {
             }
             Event::Recipient(address) if self.protocol == Protocol::Qmqp => self.take_recipient(address),
             Event::Recipient(address) => self.check_recipient(address).await?,
-            Event::End => {
-                self.finish().await;
-                return Ok(true);
-            }
+            Event::End => return Ok(Some(self.finish().await)),
         }
-        Ok(false)
+        Ok(None)
     }
 
     fn refuse(&mut self, reply: Reply) {
@@ -186,7 +189,7 @@ impl Connection {
         Ok(())
     }
 
-    async fn finish(&mut self) {
+    async fn finish(&mut self) -> Answer {
         let Message { envelope, refusal, mut verdicts, .. } = std::mem::take(&mut self.message);
         if self.protocol == Protocol::Qmqp {
             verdicts.push(None);
@@ -198,6 +201,7 @@ impl Connection {
             }
         };
         self.visit.cancel();
+        let answer = if matches!(receipt, Some(Ok(_))) { Answer::Queued } else { Answer::Refused };
         let shared = receipt.map(|receipt| match receipt {
             Ok(Queued { id, born }) => format!("Kok {born} qp {id}"),
             Err(refusal) => refusal.in_qmail_form(),
@@ -207,6 +211,7 @@ impl Connection {
         {
             put_netstring(&mut self.output, reply.as_bytes());
         }
+        answer
     }
 }
 

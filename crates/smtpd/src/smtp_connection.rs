@@ -109,6 +109,8 @@ impl Connection {
     }
 
     async fn check_recipient(&mut self, sender: Address, recipient: Address) {
+        let [sender, recipient] =
+            [sender, recipient].map(|address| policy::name_own_address(&self.visit, address));
         let helo = self.session.helo().map(|name| &name[..]);
         let verdict = match policy::screen(&self.visit, helo, &sender, &recipient) {
             Ok(()) => policy::check(&self.visit, recipient.clone()).await,

@@ -159,7 +159,7 @@ impl Session {
                 Awaited::Digest { challenge: format!("<{number}.{}@{}>", self.now, offer.host).into() }
             }
         };
-        match initial.trim_ascii_start() {
+        match initial.trim_ascii() {
             b"" => self.prompt(awaited),
             b"=" => self.auth_response(awaited, b""),
             initial => self.auth_response(awaited, initial),

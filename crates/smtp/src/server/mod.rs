@@ -238,7 +238,7 @@ impl Session {
             return (0, self.hang_up(Reply::new(421, "4.7.0", "Too many commands without a message")));
         }
         match input[..input.len().min(LONGEST_COMMAND)].find_byte(b'\n') {
-            Some(end) => (end + 1, self.obey(input[..end].trim_ascii_end())),
+            Some(end) => (end + 1, self.obey(&input[..end])),
             None if input.len() < LONGEST_COMMAND => (0, Some(Action::NeedInput)),
             None => (
                 0,
@@ -249,10 +249,14 @@ impl Session {
 
     fn obey(&mut self, line: &[u8]) -> Option<Action> {
         if let Some(awaited) = self.take_awaited_response() {
-            return self.auth_response(awaited, line);
+            return self.auth_response(awaited, line.trim_ascii_end());
         }
-        // To qmail, a NUL ends the line.
-        let line = &line[..line.find_byte(0).filter(|_| self.config.is_lenient).unwrap_or(line.len())];
+        let line = match line.find_byte(0) {
+            _ if !self.config.is_lenient => line.trim_ascii_end(),
+            // To qmail a NUL ends the line, and blanks may be the end of an address.
+            Some(end) => &line[..end],
+            None => line.strip_suffix(b"\r").unwrap_or(line),
+        };
         let (verb, argument) = line.split_once_str(" ").unwrap_or((line, b""));
         let (verb, argument) = (verb.to_ascii_uppercase(), argument.trim_ascii_start());
         match &verb[..] {

@@ -21,7 +21,7 @@ impl Peer {
         now: u64,
     ) -> String {
         let safe = |text: &[u8]| -> String {
-            let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || b".@%+/=:-[]_".contains(&byte);
+            let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || b".@%+/=:-[]".contains(&byte);
             text.iter().map(|&byte| if is_safe(byte) { char::from(byte) } else { '?' }).collect()
         };
         let host = safe(self.client_name.as_ref().map_or(b"unknown", |name| name));
