@@ -75,6 +75,8 @@ def test_with_no_daemon_nothing_opens_a_relay(stopped_site: Site) -> None:
     assert verdicts(site, *tricks, "a@virtual.test", "a@") == [553] * 7
     (site.root / "control/rcpthosts").unlink()
     assert verdicts(site, *tricks) == [553] * 5
+    site.control("virtualdomains", "virtual.test:v")
+    assert verdicts(site, *tricks) == [553] * 5
     assert verdicts(site, f"a@{HOST}", "a@virtual.test", f"a@{DOMAIN.upper()}", "a") == [250] * 4
 
 

@@ -7,14 +7,14 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
+nextmail_system::allow_more_memory_at_load!();
+
 /// Becomes the `smtpd-session` beside this program, for `service`. If it cannot, it tells the client
 /// `farewell` and gives `code`.
 pub fn launch(service: &str, farewell: &str, code: u8) -> ExitCode {
     let mut arguments = env::args_os();
     let name = arguments.next().unwrap_or_default();
     let program = env::current_exe().unwrap_or_else(|_| PathBuf::from(&name)).with_file_name("smtpd-session");
-    // The limit may be high enough as it is.
-    let _ = nextmail_system::process::allow_more_memory();
     let error = Command::new(&program).arg0(name).arg(service).args(arguments).exec();
     // First, since standard error may be the client's socket too.
     let _ = io::stdout().write_all(farewell.as_bytes());

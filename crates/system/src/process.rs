@@ -166,3 +166,21 @@ pub fn random<const N: usize>() -> io::Result<[u8; N]> {
     nix::errno::Errno::result(unsafe { libc::getentropy(bytes.as_mut_ptr().cast(), N) })?;
     Ok(bytes)
 }
+
+/// Makes a program call [`allow_more_memory`] as it is loaded, before the runtime asks for a heap
+/// and a signal stack that a small limit has no room for.
+#[macro_export]
+macro_rules! allow_more_memory_at_load {
+    () => {
+        #[used]
+        #[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
+        #[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
+        static AT_LOAD: extern "C" fn() = {
+            extern "C" fn allow() {
+                // The limit may be high enough as it is.
+                let _ = $crate::process::allow_more_memory();
+            }
+            allow
+        };
+    };
+}
