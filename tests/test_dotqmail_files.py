@@ -1,11 +1,13 @@
 """Which .qmail file is chosen, and what its file lines do."""
 
+import contextlib
 import fcntl
+import mailbox
 import os
 import re
 
 from harness.attempts import deliver, deliver_unchecked, first_attempt, rcpt
-from harness.site import HOST, SENDER, Site, mail_in, wait_for_mail
+from harness.site import DOMAIN, HOST, SENDER, Site, mail_in, wait_for_mail, write_as_owner
 from harness.users import assign_homes, make_maildir
 
 
@@ -112,7 +114,7 @@ def test_lines_run_in_order_until_one_fails(site: Site) -> None:
     ):
         alice.write(f".qmail-{number}", content)
         address = f"alice-{number}@{HOST}"
-        assert deliver(site, address).result == result, content
+        assert deliver_unchecked(site, address).result == result, content
         assert sum(address.encode() in mail for mail in mail_in(alice.maildir)) == copies, content
     assert not (alice.path / "Gone").exists()
 
@@ -179,3 +181,19 @@ def test_an_mbox_that_stays_locked_defers(stopped_site: Site) -> None:
         attempt = deliver(site, alice.address)
         assert attempt.verdict == "deferral" and "locked" in attempt.text
         assert reader.read() == ""
+
+
+def test_a_message_does_not_join_one_that_a_crash_cut_short(site: Site) -> None:
+    home = site.add_user("alice").parent
+    write_as_owner(home / ".qmail", "./Mailbox\n")
+    write_as_owner(home / "Mailbox", "From a@b Sat Jan 02 07:21:45 2027\nSubject: cut\n\nin mid-li")
+    deliver(site, f"alice@{DOMAIN}")
+    with contextlib.closing(mailbox.mbox(home / "Mailbox")) as mbox:
+        assert [message["Subject"] for message in mbox] == ["cut", "hello"]
+
+
+def test_rcpt_defers_for_a_maildir_that_is_missing(site: Site) -> None:
+    home = site.add_user("alice").parent
+    write_as_owner(home / ".qmail-gone", "./Gone/\n")
+    write_as_owner(home / ".qmail-made", "|maildirmake Made\n./Made/\n")
+    assert [rcpt(site, f"alice-{name}@{DOMAIN}")[:3] for name in ("gone", "made")] == ["451", "250"]

@@ -1,7 +1,9 @@
 """Forwards, list owners and loops."""
 
 from harness.attempts import deliver, first_attempt
-from harness.site import DOMAIN, HOST, MESSAGE, SENDER, Site, mail_in, wait_for_mail
+from harness.next_hop import NextHop
+from harness.sending import route_all
+from harness.site import DOMAIN, HOST, MESSAGE, SENDER, Site, mail_in, wait_for_mail, write_as_owner
 from harness.users import assign_homes
 
 
@@ -85,3 +87,21 @@ def test_a_ring_of_forwards_ends_in_one_bounce(site: Site) -> None:
     assert b"5.4.6" in wait_for_mail(carol.maildir)[0]
     site.wait_for_empty_queue()
     assert [len(mail_in(home.maildir)) for home in (alice, bob, carol)] == [1, 1, 1]
+
+
+def test_an_alias_keeps_dsn_wishes_and_a_list_does_not(stopped_site: Site) -> None:
+    site = stopped_site
+    domain = site.root / "domains" / DOMAIN
+    write_as_owner(domain / ".qmail-alias", "&a@far.test\n")
+    write_as_owner(domain / ".qmail-list", "&b@far.test\n")
+    write_as_owner(domain / ".qmail-list-owner", "#\n")
+    with NextHop() as hop:
+        route_all(site, hop)
+        site.start()
+        for count, name in enumerate(["alias", "list"], 1):
+            options = ["SMTPUTF8", "RET=HDRS", "ENVID=x1"]
+            site.send(f"{name}@{DOMAIN}", mail_options=options, rcpt_options=["NOTIFY=NEVER"])
+            hop.wait_for_mail(count)
+        as_alias, as_list = (line.split()[3:] for line in hop.commands("MAIL"))
+        assert (as_alias, as_list) == (["SMTPUTF8", "RET=HDRS", "ENVID=x1"], ["SMTPUTF8"])
+        assert hop.commands("RCPT") == ["RCPT TO:<a@far.test> NOTIFY=NEVER", "RCPT TO:<b@far.test>"]

@@ -153,6 +153,8 @@ def test_a_kill_leaves_nothing_and_the_next_start_delivers(
         del hop.replies["DATA"]
         launch("qmail-start")
         wait_until_gone(family)
+        # The dying manager may have had time to record a deferral.
+        stopped_site.admin("queue", "retry", "--all")
         hop.wait_for_mail()
 
 

@@ -48,6 +48,14 @@ def test_mail_goes_in_clear_when_tls_fails(site: Site, reply: str, connections: 
         assert len(hop.sessions) == connections
 
 
+def test_a_demand_for_the_tls_that_just_failed_does_not_bounce(site: Site) -> None:
+    replies = {"STARTTLS": "454 4.7.0 no key", "MAIL": "530 5.7.0 STARTTLS first"}
+    with NextHop(tls=ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), replies=replies) as hop:
+        route_all(site, hop)
+        site.send(BOB)
+        assert wait_for_verdicts(site)[0].startswith("deferral")
+
+
 def test_a_server_from_before_esmtp_gets_plain_commands_one_by_one(site: Site, hop: NextHop) -> None:
     ahead: list[bytes] = []
     hop.replies = {"EHLO": "500 what?", "MAIL": lambda session: ahead.append(bytes(session.unread))}

@@ -10,7 +10,7 @@ use bstr::ByteSlice;
 use nextmail_adopt::services::{self, Kind, Service};
 use nextmail_adopt::{audit, is_same_file};
 use nextmail_control::listen::Listeners;
-use nextmail_control::{Accounts, Control, certificates, layout, programs};
+use nextmail_control::{Accounts, Control, Effect, Faults, Settings, certificates, layout, programs};
 use nextmail_directory::{Routing, Users};
 use nextmail_install::{DOMAIN_KEYS, as_user};
 use nextmail_queue::Queue;
@@ -56,6 +56,19 @@ pub fn run(root: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Otherwise the ports would open, and nothing would answer on them.
+pub fn daemons_can_start(accounts: &Accounts) -> Result<()> {
+    fn load<T: Settings>() -> Result<()> {
+        let faults = Control::default().examine::<T>().1.into_iter();
+        let fatal: Vec<_> = faults.filter(|fault| fault.effect == Effect::Fatal).collect();
+        if fatal.is_empty() { Ok(()) } else { Err(Faults(fatal).into()) }
+    }
+    as_user(accounts.qmaild, load::<SmtpdSettings>)?;
+    as_user(accounts.qmailp, load::<Routing>)?;
+    as_user(accounts.qmails, load::<nextmail_queue_manager::ManagerSettings>)?;
+    as_user(accounts.qmailr, load::<nextmail_remote_send::RemoteSettings>)
+}
+
 fn lines(error: &anyhow::Error) -> Vec<String> {
     format!("{error:#}").lines().map(String::from).collect()
 }
@@ -91,7 +104,7 @@ impl Findings {
         let (faults, files): (Vec<(String, bool)>, Vec<PathBuf>) = as_user(user, || {
             let mut control = Control::default();
             let faults =
-                reader(&mut control).iter().map(|fault| (fault.to_string(), fault.line_ignored)).collect();
+                reader(&mut control).iter().map(|fault| (fault.to_string(), fault.effect == Effect::LineIgnored)).collect();
             Ok((faults, control.files().map(PathBuf::from).collect()))
         })?;
         for (fault, line_ignored) in faults {

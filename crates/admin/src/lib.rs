@@ -22,6 +22,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use nextmail_control::layout;
+use nextmail_system::Ids;
 use nix::sys::stat::{Mode, umask};
 
 use site::Site;
@@ -91,6 +92,9 @@ pub fn main() -> ExitCode {
 
 /// The environment reaches every `.qmail` program, so the admin's own stays behind.
 fn run(site: &Site) -> Result<()> {
+    if site.accounts.separated == Ids::current().is_root() {
+        check::daemons_can_start(&site.accounts)?;
+    }
     let supervisor = Path::new(layout::BIN).join("supervisor");
     let kept = std::env::vars_os()
         .filter(|(name, _)| ["TZ", "LANG", "QMAILQUEUE", "QMAILREMOTE"].iter().any(|kept| name == kept));

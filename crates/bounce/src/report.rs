@@ -41,7 +41,7 @@ pub fn write(
          --{boundary}\nContent-Type: {copy_type}\n{third}\n",
         date = date::header(clock::now()),
         from = settings.from,
-        to = clip(&to.to_string()),
+        to = clip(&to.with_ascii_domain().to_string()),
         id = notice.id,
         unique = &boundary[..8],
         me = settings.me,

@@ -9,12 +9,14 @@ pub mod tcprules;
 
 mod accounts;
 mod cdb;
+mod last_good;
 mod reader;
 mod tables;
 mod watched;
 
 pub use accounts::Accounts;
 pub use cdb::Cdb;
-pub use reader::{BadEntry, Control, Fault, Faults, Settings, text};
+pub use last_good::{LAST_GOOD, inherit};
+pub use reader::{BadEntry, Control, Effect, Fault, Faults, Settings, text};
 pub use tables::{DomainList, Networks, Table};
 pub use watched::{Reloadable, Watched};

@@ -11,7 +11,7 @@ use nextmail_mail::domain;
 use nextmail_system::log;
 use nextmail_system::watch::Stamp;
 
-use crate::layout;
+use crate::{last_good, layout};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
@@ -31,8 +31,6 @@ pub trait Settings: Sized {
 pub struct Control {
     directory: PathBuf,
     faults: Vec<Fault>,
-    /// The content of each file when it last made sense; `None` if it was absent.
-    last_good: HashMap<String, Option<Vec<u8>>>,
     stamps: Vec<(PathBuf, Stamp)>,
     numbers: HashMap<String, u64>,
 }
@@ -42,8 +40,16 @@ pub struct Fault {
     pub file: PathBuf,
     pub line: Option<usize>,
     pub cause: String,
-    /// Only this line is lost, as in qmail, and programs start in spite of it.
-    pub line_ignored: bool,
+    pub effect: Effect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effect {
+    /// A program does not start.
+    Fatal,
+    /// Only this line is lost, as in qmail.
+    LineIgnored,
+    LastGoodValue,
 }
 
 /// Why an entry of a list cannot be used.
@@ -73,13 +79,12 @@ impl Control {
         Self {
             directory: directory.into(),
             faults: Vec::new(),
-            last_good: HashMap::new(),
             stamps: Vec::new(),
             numbers: HashMap::new(),
         }
     }
 
-    /// Reads settings for a program that is starting, which any broken file prevents.
+    /// Reads settings for a program that is starting. A broken file with no last good value prevents that.
     pub fn load<T: Settings>(&mut self) -> Result<T, Faults> {
         self.stamps.clear();
         let settings = T::read(self);
@@ -88,7 +93,8 @@ impl Control {
 
     /// Fails if any file that has been read is broken, and logs the lines that were ignored.
     pub fn finish(&mut self) -> Result<(), Faults> {
-        let (ignored, fatal): (Vec<_>, Vec<_>) = self.faults.drain(..).partition(|fault| fault.line_ignored);
+        let (ignored, fatal): (Vec<_>, Vec<_>) =
+            self.faults.drain(..).partition(|fault| fault.effect != Effect::Fatal);
         ignored.iter().for_each(log::warning);
         if fatal.is_empty() { Ok(()) } else { Err(Faults(fatal)) }
     }
@@ -117,7 +123,7 @@ impl Control {
 
     pub fn complain(&mut self, name: &str, cause: impl Into<String>) {
         let file = self.directory.join(name);
-        self.faults.push(Fault { file, line: None, cause: cause.into(), line_ignored: false });
+        self.faults.push(Fault { file, line: None, cause: cause.into(), effect: Effect::Fatal });
     }
 
     /// Every entry of a list, or `None` if the file is absent.
@@ -138,7 +144,7 @@ impl Control {
                 file: self.directory.join(name),
                 line: Some(line),
                 cause,
-                line_ignored: true,
+                effect: Effect::LineIgnored,
             });
         }
         Some(good)
@@ -211,15 +217,17 @@ impl Control {
         });
         match fresh {
             Ok((parsed, content)) => {
-                self.last_good.insert(name.to_owned(), content);
+                last_good::set(file, content);
                 parsed
             }
             Err((line, cause)) => {
-                let fault = Fault { file, line, cause, line_ignored: false };
+                let good = last_good::get(&file);
+                let effect = if good.is_some() { Effect::LastGoodValue } else { Effect::Fatal };
+                let fault = Fault { file, line, cause, effect };
                 if !self.faults.contains(&fault) {
                     self.faults.push(fault);
                 }
-                parse(self.last_good.get(name)?.as_deref()?).ok()
+                parse(good?.as_deref()?).ok()
             }
         }
     }
@@ -261,7 +269,11 @@ pub fn text(entry: &BStr) -> Result<&str, String> {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
-        let effect = if self.line_ignored { " (the line is ignored)" } else { "" };
+        let effect = match self.effect {
+            Effect::Fatal => "",
+            Effect::LineIgnored => " (the line is ignored)",
+            Effect::LastGoodValue => "; keeping the last good value",
+        };
         write!(f, "{}{line}: {}{effect}", self.file.display(), self.cause)
     }
 }
@@ -303,6 +315,7 @@ mod tests {
     fn a_broken_file_is_named_and_alone_keeps_its_last_good_value() {
         let directory = tempfile::tempdir().unwrap();
         let mut control = Control::at(directory.path());
+        last_good::keep_in_memory();
         fs::write(directory.path().join("size"), "100 # bytes\n").unwrap();
         assert_eq!(control.load::<Sample>().unwrap(), Sample(100, None));
 
@@ -310,9 +323,12 @@ mod tests {
         fs::write(directory.path().join("names"), "").unwrap();
         let (sample, faults) = control.examine::<Sample>();
         assert_eq!(sample, Sample(100, Some(vec![])));
-        assert!(
-            faults[0].to_string().ends_with("/size:2: \"25M\" is not a number; write digits only, such as 7")
-        );
-        assert!(Control::at(directory.path()).load::<Sample>().is_err());
+        assert!(faults[0].to_string().ends_with(
+            "/size:2: \"25M\" is not a number; write digits only, such as 7; keeping the last good value"
+        ));
+
+        let never_good = tempfile::tempdir().unwrap();
+        fs::write(never_good.path().join("size"), "25M\n").unwrap();
+        assert!(Control::at(never_good.path()).load::<Sample>().is_err());
     }
 }

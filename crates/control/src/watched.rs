@@ -33,10 +33,7 @@ impl<T: Settings> Reloadable<T> {
     pub fn reload(&self) {
         let (control, reported) = &mut *self.reading.lock();
         let (settings, faults) = control.examine();
-        for fault in faults.iter().filter(|fault| !reported.contains(fault)) {
-            let effect = if fault.line_ignored { "" } else { "; keeping the last good value" };
-            log::warning(format_args!("{fault}{effect}"));
-        }
+        faults.iter().filter(|fault| !reported.contains(fault)).for_each(log::warning);
         *reported = faults;
         *self.current.lock() = Arc::new(settings);
     }

@@ -44,7 +44,7 @@ pub fn run() -> Result<u8, Failure> {
         outcome
     } else {
         let mut deliveries = Deliveries::new(Caller, time_limit);
-        deliveries.add(&mailbox, &Address::new(sender), &mut crate::message()?);
+        deliveries.add(&mailbox, &Envelope::new(Address::new(sender), []), &mut crate::message()?);
         deliveries.finish().remove(0)
     };
     // What was delivered stays delivered, whether or not anyone hears of it.

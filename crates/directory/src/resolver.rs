@@ -27,7 +27,7 @@ pub struct Resolver {
 #[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub enum Found {
     Mailbox(Ids, Mailbox),
-    /// Only a closer look can tell. This is the likely home.
+    /// Only a closer look can tell. This is the likely user.
     Unchecked(BString),
     /// The local part is empty, and qmail drops such mail.
     Discard,
@@ -69,7 +69,7 @@ impl Resolver {
         self.look(route, true)
     }
 
-    /// Neither fails nor waits on a home directory: it gives `Unchecked` instead.
+    /// Neither fails nor waits on the name service or a home directory: it gives `Unchecked` instead.
     pub fn glance(&self, route: &Route) -> Found {
         self.look(route, false).unwrap_or(Found::Unchecked(BString::default()))
     }
@@ -84,7 +84,11 @@ impl Resolver {
         let Assignment { owner, target } = match self.users.assigned(address.local())? {
             Some(assignment) => assignment,
             None if may_look_at_homes => self.users.system_user(address.local())?,
-            None => return Ok(Found::Unchecked(self.users.likely_home(address.local()))),
+            None => {
+                return Ok(Found::Unchecked(fold_name(
+                    address.local().split_str("-").next().unwrap_or_default(),
+                )));
+            }
         };
         let routing = self.routing.current();
         Ok(Found::Mailbox(

@@ -102,14 +102,6 @@ impl Users {
         alias.target.extension = local.into();
         Ok(alias)
     }
-
-    /// The home that [`Self::system_user`] will likely give, without touching it: it could be on a dead server.
-    pub fn likely_home(&self, local: &[u8]) -> BString {
-        match logins(local).next() {
-            Some(Ok((user, _))) => user.dir.into_os_string().into_encoded_bytes().into(),
-            _ => self.alias.target.home.clone(),
-        }
-    }
 }
 
 /// As in qmail, such an account is passed over, so that `alias` can take its mail.

@@ -16,7 +16,6 @@ use nextmail_ipc::directory::{
 use nextmail_ipc::mailbox::{Mailbox, Permit};
 use nextmail_ipc::{Link, inherited};
 use nextmail_mail::{Address, Outcome, Route, Verdict};
-use nextmail_system::descriptors::Inherited;
 use nextmail_system::sandbox::Sandbox;
 use nextmail_system::{Ids, process, signals};
 
@@ -45,7 +44,7 @@ struct Directory {
 
 pub fn run() -> anyhow::Result<()> {
     process::exit_on_panic();
-    let mut sockets = Inherited::claim()?;
+    let mut sockets = nextmail_control::inherit()?;
     let listener: UnixListener = sockets.one(inherited::LISTENER)?;
     let accounts = Accounts::load()?;
     let read = [&NAME_SERVICE[..], &[layout::CONTROL, layout::USERS]].concat();
@@ -133,12 +132,12 @@ impl Directory {
                 (route, found)
             }
         };
-        let (lane, permit) = match found {
+        let (group, permit) = match found {
             Found::Mailbox(owner, mailbox) => (mailbox.home().clone(), self.permit(owner, &mailbox).ok()),
-            Found::Unchecked(home) => (home, None),
+            Found::Unchecked(user) => (user, None),
             Found::Discard | Found::Nothing => (route.address().domain_key(), None),
         };
-        Ok(Placement { route, lane, permit })
+        Ok(Placement { route, group, permit })
     }
 
     fn locate(&self, route: &Route) -> anyhow::Result<Located> {

@@ -8,7 +8,7 @@ use bstr::{BString, ByteSlice};
 use nextmail_ipc::mailbox::Mailbox;
 use nextmail_ipc::submit::Receipt;
 use nextmail_mail::header::HeaderScan;
-use nextmail_mail::{Address, Envelope, Outcome, Verdict};
+use nextmail_mail::{Address, Envelope, Notify, Outcome, Verdict};
 use nextmail_maildir::{Batch, NotDelivered, Ticket};
 
 use crate::instructions::Instruction;
@@ -46,14 +46,15 @@ impl<S: Services> Deliveries<S> {
         }
     }
 
-    pub fn add(&mut self, mailbox: &Mailbox, sender: &Address, message: &mut (impl BufRead + Seek)) {
+    /// `envelope` has at most this one recipient.
+    pub fn add(&mut self, mailbox: &Mailbox, envelope: &Envelope, message: &mut (impl BufRead + Seek)) {
         let plan = match Plan::find(mailbox) {
             Ok(plan) => plan,
             Err(outcome) => return self.outcomes.push((outcome, None)),
         };
         let mut delivery = Delivery {
             plan: &plan,
-            sender,
+            envelope,
             message,
             all: self,
             uncommitted: None,
@@ -80,7 +81,7 @@ fn commit(batch: &mut Batch, uncommitted: Option<(Ticket, BString)>) -> Result<(
 
 struct Delivery<'a, Message, S> {
     plan: &'a Plan<'a>,
-    sender: &'a Address,
+    envelope: &'a Envelope,
     message: &'a mut Message,
     all: &'a mut Deliveries<S>,
     /// The last line's Maildir file. It is committed before anything else is done.
@@ -110,7 +111,7 @@ impl<Message: BufRead + Seek, S: Services> Delivery<'_, Message, S> {
                 "This message is in a loop: it has been delivered here before.",
             ));
         }
-        let head = [environment::return_path(self.sender), delivered_to.clone()].concat();
+        let head = [environment::return_path(&self.envelope.sender), delivered_to.clone()].concat();
         let size = self.message.seek(SeekFrom::End(0)).map_err(unreadable)?;
         let (mut files, mut programs, mut forwards) = (0, 0, Vec::new());
         for instruction in self.plan.instructions() {
@@ -123,7 +124,7 @@ impl<Message: BufRead + Seek, S: Services> Delivery<'_, Message, S> {
                 }
                 Instruction::Mbox(line) => {
                     files += 1;
-                    let head = [&environment::from_line(self.sender)[..], &head].concat();
+                    let head = [&environment::from_line(&self.envelope.sender)[..], &head].concat();
                     mbox::append(&self.plan.path(line), &head, self.message, self.all.deadline)
                         .map_err(|error| unwritable(line, &error))?;
                 }
@@ -139,7 +140,7 @@ impl<Message: BufRead + Seek, S: Services> Delivery<'_, Message, S> {
         let mut report = tally(files, forwards.len(), programs);
         if !forwards.is_empty() {
             commit(&mut self.all.batch, self.uncommitted.take())?;
-            let envelope = Envelope::new(self.plan.new_sender(self.sender)?, forwards);
+            let envelope = self.forward_envelope(forwards)?;
             self.message.rewind().map_err(unreadable)?;
             match self.all.services.queue(&envelope, &mut delivered_to.chain(&mut *self.message)) {
                 Ok(queued) => report += &format!("qp {}\n", queued.id),
@@ -150,6 +151,22 @@ impl<Message: BufRead + Seek, S: Services> Delivery<'_, Message, S> {
             }
         }
         Ok(Outcome::new(Verdict::Success, report))
+    }
+
+    /// RFC 3461 §5.2.7: an alias keeps the sender's DSN wishes, but for the success that we report
+    /// ourselves. A list, which takes its own bounces, starts afresh.
+    fn forward_envelope(&self, addresses: Vec<Address>) -> Result<Envelope, Outcome> {
+        let Envelope { sender, recipients, returned, envelope_id, smtputf8 } = self.envelope;
+        let mut forward =
+            Envelope { smtputf8: *smtputf8, ..Envelope::new(self.plan.new_sender(sender)?, addresses) };
+        if let Some(original) = recipients.first().filter(|_| forward.sender == *sender) {
+            (forward.returned, forward.envelope_id) = (*returned, envelope_id.clone());
+            for recipient in &mut forward.recipients {
+                recipient.notify = original.notify.map(|notify| Notify { success: false, ..notify });
+                recipient.original = original.original.clone();
+            }
+        }
+        Ok(forward)
     }
 
     fn has_header_line(&mut self, line: &[u8]) -> io::Result<bool> {
@@ -179,11 +196,11 @@ impl<Message: BufRead + Seek, S: Services> Delivery<'_, Message, S> {
 
     /// Returns whether the next line is wanted.
     fn run(&mut self, command: &[u8]) -> Result<bool, Outcome> {
-        let (target, new_sender) = (self.plan.target, self.plan.new_sender(self.sender)?);
+        let (target, new_sender) = (self.plan.target, self.plan.new_sender(&self.envelope.sender)?);
         let program = Program {
             command: command.into(),
             home: target.home.clone(),
-            variables: environment::variables(target, self.sender, &new_sender, self.plan.default),
+            variables: environment::variables(target, &self.envelope.sender, &new_sender, self.plan.default),
             time_limit: self.all.deadline.saturating_duration_since(Instant::now()),
         };
         let cannot =

@@ -2,7 +2,7 @@
 
 use std::fs::{File, TryLockError};
 use std::io::{self, BufRead, BufWriter, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -58,6 +58,10 @@ pub(crate) fn append(
         return write(&file, head, content);
     }
     let length = file.metadata()?.len();
+    // After a crash in mid-line, this message would otherwise become part of the one that was cut.
+    let mut last = *b"\n";
+    let _ = File::open(path).and_then(|mbox| mbox.read_exact_at(&mut last, length.saturating_sub(1)));
+    let head = &[if last == *b"\n" { &b""[..] } else { b"\n\n" }, head].concat();
     let written =
         write(&file, head, content).and_then(|()| file.sync_data()).and_then(|()| match path.parent() {
             Some(directory) if length == 0 => disk::sync_directory(directory),

@@ -73,8 +73,8 @@ impl<'a> Plan<'a> {
         if account.is_some() {
             names.pop();
         }
-        // The domain has no Maildir, so an empty file of its own leaves the mail to the account.
-        let found = Self::search(domain, b"-", names, b"")?.filter(|plan| !plan.text.is_empty());
+        // The domain has no Maildir, so an empty file of its own is passed over.
+        let found = Self::search(domain, b"-", names, b"")?;
         let (None, Some((target, _))) = (&found, account) else { return Ok(found) };
 
         check_home(target, Err)?;
@@ -122,9 +122,11 @@ impl<'a> Plan<'a> {
                     .map(|end| &end[..]),
             };
             // An empty file means the default delivery, whatever its mode.
-            let (text, forwards_only) =
+            let (text, forwards_only): (BString, _) =
                 if text.is_empty() { (usual.into(), false) } else { (text.into(), mode & 0o100 != 0) };
-            return Ok(Some(Self { text, forwards_only, default, ..Self::new(target, b"") }));
+            if !text.is_empty() {
+                return Ok(Some(Self { text, forwards_only, default, ..Self::new(target, b"") }));
+            }
         }
         Ok(None)
     }
@@ -181,15 +183,24 @@ impl<'a> Plan<'a> {
             Err(outcome) if outcome.verdict == Verdict::Failure => return Ok(Presence::Unknown),
             Err(outcome) => return Err(outcome.text.trim_ascii_end().as_bstr().to_string()),
         };
-        // A program may end the delivery before a full Maildir is reached.
-        let maildirs = plan.instructions().map_while(|instruction| match instruction {
-            Ok(Instruction::Maildir(line)) => {
-                Some(plan.maildir(line).and_then(|maildir| maildir.room()).unwrap_or(None))
+        let mut least = None;
+        for instruction in plan.instructions() {
+            match instruction {
+                Ok(Instruction::Maildir(line)) => {
+                    // Taken now, the mail would wait for a week and then bounce, perhaps to a forged sender.
+                    let room = plan
+                        .maildir(line)
+                        .and_then(|maildir| maildir.path().metadata().and_then(|_| maildir.room()));
+                    let room =
+                        room.map_err(|error| format!("cannot use {}: {error}", plan.path(line).display()))?;
+                    least = least.into_iter().chain(room).min();
+                }
+                Ok(Instruction::Forward(_)) => {}
+                // A program may end the delivery, or make the Maildir, before that is reached.
+                _ => break,
             }
-            Ok(Instruction::Forward(_)) => Some(None),
-            _ => None,
-        });
-        Ok(Presence::Exists { room: maildirs.flatten().min() })
+        }
+        Ok(Presence::Exists { room: least })
     }
 }
 

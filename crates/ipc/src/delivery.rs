@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use bstr::{BStr, ByteSlice};
-use nextmail_mail::{Address, Envelope};
+use nextmail_mail::{Envelope, Outcome, Verdict};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -41,7 +41,7 @@ pub enum Response<Report> {
 pub enum LocalJob {
     /// Reports an `Outcome` for this and for each job just before it that said `more_follow`.
     /// Those are sent without waiting, so each of their messages must be a single chunk.
-    Deliver { permit: Permit, sender: Address, time_limit: Duration, more_follow: bool },
+    Deliver { permit: Permit, envelope: Envelope, time_limit: Duration, more_follow: bool },
     /// Has no content, and reports an `Answer<Presence>`.
     Probe { permit: Permit },
 }
@@ -68,8 +68,17 @@ pub struct TimedOut {
 pub struct RemoteJob {
     pub envelope: Envelope,
     pub eight_bit: bool,
+    /// Without it, a host that has all the connections it may is soon reported as [`HOST_BUSY`].
+    pub waits_for_host: bool,
     /// Changes when the admin asks for a retry, which ends every back-off.
     pub retry_round: u64,
+}
+
+/// The status of a deferral whose text names a host that has no connection to spare.
+pub const HOST_BUSY: &str = "4.4.5";
+
+pub fn is_host_busy(outcome: &Outcome) -> bool {
+    outcome.verdict == Verdict::Deferral && outcome.remote.is_none() && outcome.status() == HOST_BUSY
 }
 
 /// Content that can be read from any offset.

@@ -64,8 +64,8 @@ pub enum Destination {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Placement {
     pub route: Route,
-    /// Deliveries that are likely to be slow together share a lane: one mailbox, or one remote domain.
-    pub lane: BString,
+    /// Deliveries that are likely to be slow together share a group: one home, or one remote domain.
+    pub group: BString,
     /// Saves a `Locate` request while it is fresh.
     pub permit: Option<Permit>,
 }

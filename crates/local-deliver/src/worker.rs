@@ -72,13 +72,13 @@ impl Worker {
             let (job, mut content) = Content::receive(&mut link)?;
             let (LocalJob::Deliver { permit, .. } | LocalJob::Probe { permit }) = &job;
             let mailbox = key.open(permit).ok_or(io::ErrorKind::PermissionDenied)?;
-            let LocalJob::Deliver { sender, time_limit, more_follow, .. } = job else {
+            let LocalJob::Deliver { envelope, time_limit, more_follow, .. } = job else {
                 content.report(&Plan::presence(&mailbox))?;
                 continue;
             };
             let begin = || signals::busy().map(|busy| (Deliveries::new(self, time_limit), busy));
             let (mut deliveries, busy) = unreported.take().map_or_else(begin, Ok)?;
-            deliveries.add(&mailbox, &sender, &mut content);
+            deliveries.add(&mailbox, &envelope, &mut content);
             if more_follow {
                 unreported = Some((deliveries, busy));
             } else {

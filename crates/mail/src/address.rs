@@ -55,7 +55,8 @@ impl Address {
 
     /// The domain in the form that lists and tables use; empty if there is none.
     pub fn domain_key(&self) -> BString {
-        domain::key(self.domain().unwrap_or_default())
+        let domain = self.domain().unwrap_or_default();
+        domain::key(domain.strip_suffix(b".").unwrap_or(domain))
     }
 
     /// The whole address in the form that lists and tables use.
@@ -94,6 +95,14 @@ impl Address {
         let in_domain = |byte: &u8| if b"<> \"".contains(byte) { b'?' } else { printable(byte) };
         quoted.extend(self.0[local.len()..].iter().map(in_domain));
         quoted
+    }
+
+    /// With an international domain as punycode.
+    pub fn with_ascii_domain(&self) -> Self {
+        match self.domain() {
+            Some(name) if !name.is_ascii() => Self::join(self.local(), &domain::key(name)),
+            _ => self.clone(),
+        }
     }
 
     /// Whether this sender asks for a return path of its own for each recipient.

@@ -1,6 +1,7 @@
 //! `maildirsize`: a limit on its first line, and then changes that add up to the usage.
 
 use std::fs::{self, File};
+use std::io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -76,7 +77,7 @@ impl Ledger {
         let imposed = if let Limit::Imposed(quota) = limit { Some(quota) } else { None };
         let (mut text, mut written) = (Vec::new(), SystemTime::UNIX_EPOCH);
         match disk::open_without_waiting(&root.join(FILE)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) if error.kind() == NotFound => {}
             file => {
                 let file = file?;
                 written = file.metadata()?.modified()?;
@@ -156,9 +157,8 @@ fn count(root: &Path) -> io::Result<Usage> {
     let mut usage = Usage::default();
     for part in counted_directories(root)? {
         let files = match fs::read_dir(part) {
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-                continue;
-            }
+            // A folder that the owner cannot read must not stop the mail for all the others.
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory | PermissionDenied) => continue,
             files => files?,
         };
         for file in files {

@@ -1,6 +1,5 @@
 //! Running one job: handing the message to `local-deliver` or `remote-send`, and taking the report.
 
-use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -8,10 +7,12 @@ use std::time::{Duration, Instant};
 
 use bstr::BString;
 use nextmail_control::layout;
-use nextmail_ipc::delivery::{CHUNK_BYTES, Chunks, LocalJob, RemoteJob, RemoteRequest, hand_over, send_job};
+use nextmail_ipc::delivery::{
+    CHUNK_BYTES, Chunks, LocalJob, RemoteJob, RemoteRequest, hand_over, is_host_busy, send_job,
+};
 use nextmail_ipc::mailbox::{Permit, WorkerId};
 use nextmail_ipc::{Link, Pool};
-use nextmail_mail::{Envelope, MessageId, Outcome, Recipient, Route, Verdict};
+use nextmail_mail::{Envelope, Outcome, Recipient, Route, Verdict};
 use nextmail_queue::{Channel, Entry, Event, Reader};
 use nextmail_system::clock;
 
@@ -29,18 +30,42 @@ const REMOTE_SILENCE: Duration = Duration::from_secs(6 * 3600);
 /// The report of a delivery that wrote one file and did nothing else.
 const ONLY_STORED: &str = "did 1+0+0\n";
 
+/// No address or domain has a NUL byte.
+const HOST_LANE: &[u8] = b"\0";
+
 /// One local recipient, or remote ones at one domain.
 pub struct Job {
     pub message: Arc<Message>,
     pub entry: Arc<Entry>,
     pub channel: Channel,
     pub lane: BString,
+    pub group: BString,
     pub is_fresh: bool,
     pub recipients: Vec<(usize, Route)>,
     pub permit: Option<(Permit, Instant)>,
 }
 
 impl Job {
+    fn waits_for_host(&self) -> bool {
+        self.lane.starts_with(HOST_LANE)
+    }
+
+    /// For its own recipients, as they were routed.
+    fn envelope(&self) -> Envelope {
+        let Envelope { sender, recipients, returned, envelope_id, smtputf8 } = &self.entry.envelope;
+        let routed = |(index, route): &(usize, Route)| Recipient {
+            address: route.address().clone(),
+            ..recipients[*index].clone()
+        };
+        Envelope {
+            sender: sender.sender_for(self.recipients[0].1.address()),
+            recipients: self.recipients.iter().map(routed).collect(),
+            returned: *returned,
+            envelope_id: envelope_id.clone(),
+            smtputf8: *smtputf8,
+        }
+    }
+
     pub fn may_share_slot(&self) -> bool {
         self.channel == Channel::Local && self.entry.size <= CHUNK_BYTES as u64
     }
@@ -78,7 +103,7 @@ impl Chunks for QueuedContent<'_> {
 
 impl Manager {
     /// Runs one job, or several local ones for the same address.
-    pub(crate) fn run_jobs(&self, mut jobs: Vec<Job>, buffer: &mut Vec<u8>) -> Done {
+    pub(crate) fn run_jobs(&'static self, mut jobs: Vec<Job>, buffer: &mut Vec<u8>) -> Done {
         let is_stopped = |job: &mut Job| {
             let state = job.message.loaded();
             state.progress.held || state.progress.deleted
@@ -96,7 +121,17 @@ impl Manager {
             Err(error) => error.to_string(),
             Ok(_) => "no report came back".into(),
         };
-        let mut reported = reported.unwrap_or_default().into_iter();
+        let reported = reported.unwrap_or_default();
+        if let Some(busy) = reported.first().filter(|_| {
+            channel == Channel::Remote && !jobs[0].waits_for_host() && reported.iter().all(is_host_busy)
+        }) {
+            self.log.finished(first_number, channel, &reported);
+            // All domains that wait for that host now share one lane, which its words name.
+            let lane = BString::from([HOST_LANE, &busy.text].concat());
+            self.slots[channel as usize].push(self, Job { group: lane.clone(), lane, ..jobs.remove(0) });
+            return Done::Deferred;
+        }
+        let mut reported = reported.into_iter();
         let mut outcomes = Vec::new();
         for job in jobs.iter().flat_map(|job| std::iter::repeat_n(job, job.recipients.len())) {
             let mut outcome = reported
@@ -129,9 +164,9 @@ impl Manager {
         done
     }
 
-    /// Ends the jobs of these messages that have not started. Their turn may be hours away.
-    pub(crate) fn withdraw_jobs(&'static self, ids: &HashSet<MessageId>) {
-        for job in self.slots.iter().flat_map(|slots| slots.withdraw(self, ids)) {
+    /// Ends jobs that have not started. Their turn may be hours away.
+    pub(crate) fn withdraw_jobs(&'static self, is_chosen: impl Fn(&Job) -> bool) {
+        for job in self.slots.iter().flat_map(|slots| slots.withdraw(self, &is_chosen)) {
             self.record(job, Vec::new());
         }
     }
@@ -139,6 +174,7 @@ impl Manager {
     /// Ends a job. It has no outcomes if it was not tried.
     fn record(&self, job: Job, outcomes: Vec<Outcome>) {
         let (mut state, was_tried) = (job.message.loaded(), !outcomes.is_empty());
+        job.recipients.iter().for_each(|&(index, _)| state.is_taken[index] = false);
         for ((index, _), mut outcome) in job.recipients.into_iter().zip(outcomes) {
             if outcome.verdict == Verdict::Success
                 && !job.entry.envelope.recipients[index].wants_success_notice()
@@ -175,9 +211,11 @@ impl Manager {
                 Ok(permit) => permit,
                 Err(outcome) => return Ok(vec![outcome; jobs.len()]),
             };
-            let request = |job: &Job, more_follow| {
-                let sender = job.entry.envelope.sender.sender_for(route.address());
-                LocalJob::Deliver { permit: permit.clone(), sender, time_limit, more_follow }
+            let request = |job: &Job, more_follow| LocalJob::Deliver {
+                permit: permit.clone(),
+                envelope: job.envelope(),
+                time_limit,
+                more_follow,
             };
             let (last, earlier) = jobs.split_last().expect("there is a job");
             for job in earlier {
@@ -192,22 +230,11 @@ impl Manager {
     }
 
     fn send_remotely(&self, job: &Job, buffer: &mut Vec<u8>) -> io::Result<Vec<Outcome>> {
-        let Envelope { sender, recipients, returned, envelope_id, smtputf8 } = &job.entry.envelope;
         let content = &mut self.content(job, buffer)?;
-        let routed = |(index, route): &(usize, Route)| Recipient {
-            address: route.address().clone(),
-            ..recipients[*index].clone()
-        };
-        let envelope = Envelope {
-            sender: sender.sender_for(job.recipients[0].1.address()),
-            recipients: job.recipients.iter().map(routed).collect(),
-            returned: *returned,
-            envelope_id: envelope_id.clone(),
-            smtputf8: *smtputf8,
-        };
         let job = RemoteRequest::Deliver(RemoteJob {
-            envelope,
+            envelope: job.envelope(),
             eight_bit: job.entry.eight_bit,
+            waits_for_host: job.waits_for_host(),
             retry_round: self.links.retry_round.load(Relaxed),
         });
         let connect = || Link::connect(layout::REMOTE_SOCKET, REMOTE_SILENCE);

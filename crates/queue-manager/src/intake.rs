@@ -22,6 +22,7 @@ const BATCH: usize = 64;
 const MOST_WAITING_RETRIES: usize = 200_000;
 
 const DIRECTORY_RETRY_SECONDS: u64 = 5;
+const FULL_LANE_RETRY_SECONDS: u64 = 20;
 const UNREADABLE_RETRY_SECONDS: u64 = 600;
 
 /// Recipients that are about to be tried. It counts as a job in each of `channels` until then.
@@ -74,7 +75,7 @@ impl Manager {
                 }
                 Err(error) => {
                     log::warning(format_args!("cannot route mail; will try again: {error}"));
-                    claims.into_iter().for_each(|claim| self.put_off(claim));
+                    claims.into_iter().for_each(|claim| self.put_off(claim, DIRECTORY_RETRY_SECONDS));
                 }
             }
         }
@@ -88,26 +89,30 @@ impl Manager {
         }
         let state = guard.as_deref_mut().filter(|state| !state.closing)?;
         let now = clock::now();
-        let is_due = |&channel: &Channel| state.due(channel).is_some_and(|due| forced || due <= now);
-        let mut channels: Vec<_> = Channel::ALL.into_iter().filter(is_due).collect();
-        if channels.is_empty() {
-            self.review(&message, state);
-            return None;
-        }
+        // An order to retry does not wait for the recipients that are already under way.
+        let is_due = Channel::ALL.map(|channel| match forced {
+            true => state.progress.due(channel).is_some(),
+            false => state.due(channel).is_some_and(|due| due <= now),
+        });
         let mut recipients = Vec::new();
-        let mut has_unrouted = false;
         for (index, status) in state.progress.recipients().iter().enumerate() {
-            if status.is_pending() && channels.contains(&status.channel()) {
+            if status.is_pending()
+                && is_due[status.channel() as usize]
+                && !std::mem::replace(&mut state.is_taken[index], true)
+            {
                 let unrouted =
                     || Destination::Unrouted(state.entry.envelope.recipients[index].address.clone());
                 destinations.push(status.route.clone().map_or_else(unrouted, Destination::Routed));
-                has_unrouted |= status.route.is_none();
                 recipients.push(index);
             }
         }
-        if has_unrouted {
-            channels = Channel::ALL.into();
+        if recipients.is_empty() {
+            self.review(&message, state);
+            return None;
         }
+        let has_unrouted = recipients.iter().any(|&index| state.progress.recipients()[index].route.is_none());
+        let channels: Vec<_> =
+            Channel::ALL.into_iter().filter(|&channel| has_unrouted || is_due[channel as usize]).collect();
         channels.iter().for_each(|&channel| state.jobs[channel as usize] += 1);
         drop(guard);
         Some(Claim { message, channels, recipients })
@@ -131,7 +136,7 @@ impl Manager {
     }
 
     fn start(&'static self, claim: Claim, placements: &mut impl Iterator<Item = Placement>) {
-        let Claim { message, channels, recipients } = claim;
+        let Claim { message, recipients, .. } = &claim;
         let mut state = message.loaded();
         let is_fresh = recipients.iter().any(|&index| state.progress.recipients()[index].route.is_none());
         if is_fresh {
@@ -142,43 +147,50 @@ impl Manager {
         let most = if is_one_by_one { 1 } else { MOST_RECIPIENTS };
         let mut jobs: Vec<Job> = Vec::new();
         let mut filling = BTreeMap::new();
-        for (index, Placement { route, lane, permit }) in recipients.into_iter().zip(placements) {
+        for (&index, Placement { route, group, permit }) in recipients.iter().zip(placements) {
             if state.progress.recipients()[index].route.is_none() {
                 state.note(Event::Routed(index, route.clone()));
             }
             let channel = state.progress.recipients()[index].channel();
             if channel == Channel::Remote {
-                match filling.get(&lane).map(|&place: &usize| &mut jobs[place].recipients) {
+                match filling.get(&group).map(|&place: &usize| &mut jobs[place].recipients) {
                     Some(together) if together.len() < most => {
                         together.push((index, route));
                         continue;
                     }
-                    _ => filling.insert(lane.clone(), jobs.len()),
+                    _ => filling.insert(group.clone(), jobs.len()),
                 };
             }
-            state.jobs[channel as usize] += 1;
             let permit = permit.map(|permit| (permit, Instant::now()));
             jobs.push(Job {
                 message: message.clone(),
                 entry: state.entry.clone(),
                 channel,
-                lane,
+                lane: if channel == Channel::Remote { group.clone() } else { route.address().key() },
+                group,
                 is_fresh,
                 recipients: vec![(index, route)],
                 permit,
             });
         }
-        channels.into_iter().for_each(|channel| state.jobs[channel as usize] -= 1);
-        self.review(&message, &mut state);
+        // A lane that is this far behind gets no more for now, and the message waits on disk.
+        if jobs.iter().all(|job| self.slots[job.channel as usize].is_full(job)) {
+            drop(state);
+            return self.put_off(claim, FULL_LANE_RETRY_SECONDS);
+        }
+        jobs.iter().for_each(|job| state.jobs[job.channel as usize] += 1);
+        claim.channels.iter().for_each(|&channel| state.jobs[channel as usize] -= 1);
+        self.review(&claim.message, &mut state);
         drop(state);
         jobs.into_iter().for_each(|job| self.slots[job.channel as usize].push(self, job));
     }
 
-    fn put_off(&self, claim: Claim) {
+    fn put_off(&self, claim: Claim, seconds: u64) {
         let mut state = claim.message.loaded();
+        claim.recipients.into_iter().for_each(|index| state.is_taken[index] = false);
         for channel in claim.channels {
             state.jobs[channel as usize] -= 1;
-            state.progress.apply(Event::Due(channel, clock::now() + DIRECTORY_RETRY_SECONDS));
+            state.progress.apply(Event::Due(channel, clock::now() + seconds));
         }
         self.review(&claim.message, &mut state);
     }

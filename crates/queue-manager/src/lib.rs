@@ -16,6 +16,7 @@ mod settings;
 mod settling;
 mod slots;
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::{io, thread};
@@ -27,7 +28,6 @@ use nextmail_ipc::{Link, inherited};
 use nextmail_mail::Order;
 use nextmail_oneshot::SitePrograms;
 use nextmail_queue::{Channel, Event, Queue};
-use nextmail_system::descriptors::Inherited;
 use nextmail_system::process;
 use nextmail_system::sandbox::Sandbox;
 use nextmail_system::signals::{Signal, Signals};
@@ -52,7 +52,7 @@ struct Manager {
 pub fn run() -> anyhow::Result<()> {
     process::exit_on_panic();
     let signals = Signals::block(&[Signal::SIGTERM, Signal::SIGHUP, Signal::SIGALRM])?;
-    let mut sockets = Inherited::claim()?;
+    let mut sockets = nextmail_control::inherit()?;
     let listener: UnixListener = sockets.one(inherited::LISTENER)?;
     let (settings, accounts) = (ManagerSettings::load()?, Accounts::load()?);
     let queue = Queue::at(layout::QUEUE);
@@ -103,6 +103,8 @@ pub fn run() -> anyhow::Result<()> {
     manager.slots.iter().for_each(slots::Slots::close);
     manager.log.exiting_soon();
     manager.slots.iter().for_each(slots::Slots::wait_until_idle);
+    // Their routes are then saved, and hold after the restart.
+    manager.withdraw_jobs(|_| true);
     manager.settling.wait_until_idle();
     manager.feed.wait_until_idle();
     manager.log.exiting();
@@ -128,7 +130,8 @@ impl Manager {
                 self.schedule.wake(id, is_to_try);
             }
             if !is_to_try {
-                self.withdraw_jobs(&ids.into_iter().collect());
+                let ids: HashSet<_> = ids.into_iter().collect();
+                self.withdraw_jobs(|job| ids.contains(&job.entry.id));
             }
             link.send(&())?;
         }

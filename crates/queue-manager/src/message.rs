@@ -20,6 +20,8 @@ pub struct State {
     pub awaits_saving: bool,
     /// Jobs waiting or running, by channel. While there are any, the channel is not due.
     pub jobs: [usize; 2],
+    /// By recipient, whether a job has it.
+    pub is_taken: Vec<bool>,
     /// It is on its way out of the queue.
     pub closing: bool,
 }
@@ -35,6 +37,7 @@ impl Message {
 impl State {
     pub fn new(entry: Entry, progress: Progress) -> Self {
         Self {
+            is_taken: vec![false; entry.envelope.recipients.len()],
             entry: entry.into(),
             progress,
             unsaved: Vec::new(),

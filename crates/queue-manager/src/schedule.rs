@@ -101,9 +101,11 @@ impl Schedule {
     pub fn make_all_due(&self) {
         let mut inner = self.inner.lock();
         inner.all_due = true;
-        for (_, id) in std::mem::take(&mut inner.timeline) {
-            inner.messages.entry(id).and_modify(|tracked| tracked.forced = true);
-            inner.set_due(id, Some(0));
+        let Inner { messages, timeline, .. } = &mut *inner;
+        timeline.clear();
+        for (&id, tracked) in messages.iter_mut().filter(|(_, tracked)| !tracked.leaving) {
+            (tracked.forced, tracked.due) = (true, Some(0));
+            timeline.insert((0, id));
         }
         self.sooner.notify_one();
     }

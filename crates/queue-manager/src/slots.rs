@@ -1,11 +1,10 @@
 //! The threads that run one channel's jobs. They are started as the load needs them.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use bstr::BString;
-use nextmail_mail::MessageId;
 use nextmail_queue::Channel;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
@@ -15,6 +14,9 @@ use crate::{Manager, ManagerSettings};
 
 /// The most that a message waits for others to the same mailbox.
 const REST: Duration = Duration::from_millis(20);
+
+/// Fresh jobs in one lane, and as many retries.
+const MOST_WAITING: usize = 5000;
 
 pub struct Slots {
     limit: usize,
@@ -56,16 +58,21 @@ impl Slots {
 
     pub fn push(&'static self, manager: &'static Manager, job: Job) {
         let mut inner = self.inner.lock();
-        let (lane, is_fresh) = (job.lane.clone(), job.is_fresh);
-        inner.lanes.push(lane, job, is_fresh);
+        let (lane, group, is_fresh) = (job.lane.clone(), job.group.clone(), job.is_fresh);
+        inner.lanes.push(&lane, &group, job, is_fresh);
         self.call_thread(manager, &mut inner);
     }
 
-    pub fn withdraw(&'static self, manager: &'static Manager, ids: &HashSet<MessageId>) -> Vec<Job> {
+    pub fn withdraw(&'static self, manager: &'static Manager, is_chosen: impl Fn(&Job) -> bool) -> Vec<Job> {
         let mut inner = self.inner.lock();
-        let jobs = inner.lanes.withdraw(|job| ids.contains(&job.entry.id));
+        let jobs = inner.lanes.withdraw(is_chosen);
         self.call_thread(manager, &mut inner);
         jobs
+    }
+
+    /// Whether the job's lane has as many waiting as are kept in memory.
+    pub fn is_full(&self, job: &Job) -> bool {
+        self.inner.lock().lanes.waiting_in(&job.lane, job.is_fresh) >= MOST_WAITING
     }
 
     pub fn waiting_retries(&self) -> usize {
@@ -87,7 +94,7 @@ impl Slots {
         loop {
             let now = Instant::now();
             while let Some((_, lane)) = inner.resting.pop_front_if(|(until, _)| *until <= now) {
-                inner.lanes.end_rest(lane);
+                inner.lanes.end_rest(&lane);
             }
             self.call_thread(manager, &mut inner);
             match inner.resting.front() {
@@ -137,7 +144,7 @@ impl Slots {
             jobs.insert(0, job);
             self.call_thread(manager, &mut inner);
             let done = MutexGuard::unlocked(&mut inner, || manager.run_jobs(jobs, &mut buffer));
-            inner.lanes.finish(lane, done);
+            inner.lanes.finish(&lane, done);
             self.finished.notify_one();
         }
     }

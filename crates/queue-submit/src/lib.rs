@@ -16,7 +16,6 @@ use nextmail_control::{Accounts, Settings, layout};
 use nextmail_ipc::submit::{self, Request};
 use nextmail_ipc::{Link, inherited};
 use nextmail_queue::Writer;
-use nextmail_system::descriptors::Inherited;
 use nextmail_system::sandbox::Sandbox;
 use nextmail_system::signals::{self, Signal, Signals};
 use nextmail_system::{log, process};
@@ -36,7 +35,7 @@ struct Submitter {
 pub fn run() -> anyhow::Result<()> {
     process::exit_on_panic();
     let signals = Signals::block(&[Signal::SIGTERM, Signal::SIGHUP])?;
-    let listener: UnixListener = Inherited::claim()?.one(inherited::LISTENER)?;
+    let listener: UnixListener = nextmail_control::inherit()?.one(inherited::LISTENER)?;
     let accounts = Accounts::load()?;
     Sandbox { read: &[], write: &[layout::QUEUE], network: false }.enter()?;
     let writer = Writer::open(Path::new(layout::QUEUE)).context("cannot open the queue")?;

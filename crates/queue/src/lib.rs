@@ -1,4 +1,4 @@
-//! The queue on disk. `docs/queue.md` gives the formats; `docs/architecture.md` the crash states.
+//! The queue on disk. `docs/formats.md` gives the formats; `docs/architecture.md` the crash states.
 
 mod deposit;
 mod entry;

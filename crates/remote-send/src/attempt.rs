@@ -1,6 +1,7 @@
 //! One attempt at a job: each host in turn, until one answers for the recipients.
 
 use bstr::BString;
+use nextmail_ipc::delivery::{HOST_BUSY, is_host_busy};
 use nextmail_mail::{Outcome, Verdict};
 use nextmail_system::log;
 use tokio::time::timeout;
@@ -15,6 +16,12 @@ struct HostFailure {
     outcome: Outcome,
     /// It concerns every message for the host, not only this one.
     is_general: bool,
+}
+
+/// At the end of a message, which is where some providers throttle.
+fn has_hung_up(outcome: &Outcome) -> bool {
+    outcome.verdict == Verdict::Deferral
+        && outcome.remote.as_ref().is_none_or(|remote| remote.reply.starts_with(b"421"))
 }
 
 impl Sender {
@@ -57,7 +64,11 @@ impl Sender {
             Err(HostFailure { outcome, is_general: true }) if outcome.verdict == Verdict::Deferral => {
                 self.back_off.unreachable(destination, outcome);
             }
-            _ => self.back_off.reached(&destination),
+            Err(HostFailure { outcome, .. }) if is_host_busy(outcome) => {}
+            _ => match transaction.outcomes.iter().flatten().find(|outcome| has_hung_up(outcome)) {
+                Some(outcome) => self.back_off.unreachable(destination, outcome),
+                None => self.back_off.reached(&destination),
+            },
         }
         failure.err().map(|failure| failure.outcome)
     }
@@ -74,10 +85,19 @@ impl Sender {
         candidates
             .sort_by_cached_key(|candidate| (candidate.preference, !self.hosts.has_idle(candidate.address)));
         let mut reported: Option<HostFailure> = None;
+        let mut busy: Option<(u16, HostFailure)> = None;
         for candidate in &candidates {
+            // Our own limit is no reason to go to a backup.
+            if busy.as_ref().is_some_and(|(preference, _)| *preference < candidate.preference) {
+                break;
+            }
             let Err(failure) = self.try_host(settings, candidate, relay, transaction).await else {
                 return Ok(());
             };
+            if is_host_busy(&failure.outcome) {
+                busy = Some((candidate.preference, failure));
+                continue;
+            }
             // We have reached ourselves. Hosts that are no better must not be tried.
             if failure.outcome.verdict == Verdict::Failure {
                 let has_better = best_skipped.is_some_and(|skipped| skipped < candidate.preference);
@@ -94,7 +114,10 @@ impl Sender {
         }
         let all_skipped =
             || Outcome::deferral("4.4.1", "Not tried, since every address has timed out lately.");
-        Err(reported.unwrap_or_else(|| HostFailure { outcome: all_skipped(), is_general: true }))
+        Err(busy
+            .map(|(_, failure)| failure)
+            .or(reported)
+            .unwrap_or_else(|| HostFailure { outcome: all_skipped(), is_general: true }))
     }
 
     async fn try_host(
@@ -104,10 +127,12 @@ impl Sender {
         relay: Option<&Relay>,
         transaction: &mut Transaction<'_, '_>,
     ) -> Result<(), HostFailure> {
-        let Some(turn) = self.hosts.turn(candidate.address, settings.per_host).await else {
+        let Some(turn) =
+            self.hosts.turn(candidate.address, settings.per_host, transaction.job.waits_for_host).await
+        else {
             let reason =
                 format!("{} has all the connections that control/concurrencyhost allows.", candidate.address);
-            return Err(HostFailure { outcome: Outcome::deferral("4.4.5", reason), is_general: false });
+            return Err(HostFailure { outcome: Outcome::deferral(HOST_BUSY, reason), is_general: false });
         };
         let terms = Terms::new(settings, candidate, relay)
             .map_err(|outcome| HostFailure { outcome, is_general: true })?;
@@ -132,8 +157,8 @@ impl Sender {
                 // The server may have timed out, or have a limit on messages for each connection.
                 Ended::Failed(_) if was_used => {}
                 Ended::Failed(outcome) => {
-                    let is_general =
-                        outcome.remote.as_ref().is_some_and(|remote| remote.reply.starts_with(b"421"));
+                    // RFC 3463 §3.2: these codes speak of an address.
+                    let is_general = !outcome.status().starts_with("4.1.");
                     // After a lost connection, QUIT could land inside the message.
                     if outcome.remote.is_some() {
                         self.hosts.close(connection);

@@ -1,6 +1,6 @@
 //! The connections to each host: how many there may be, and those that wait for another message.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,8 +17,10 @@ const KEPT_IDLE: Duration = Duration::from_secs(2);
 const LONGEST_REUSE: Duration = Duration::from_secs(300);
 const MOST_IDLE: usize = 512;
 
-/// How long a job waits at a host that has all the connections it may.
-const WAIT_FOR_TURN: Duration = Duration::from_secs(30);
+/// How long a job waits at a host that has all the connections it may. It holds one of the
+/// manager's slots meanwhile, so it waits long only after the manager has moved it to that host's lane.
+const SHORT_WAIT: Duration = Duration::from_secs(1);
+const LONG_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Hosts(Mutex<Inner>);
@@ -26,6 +28,8 @@ pub struct Hosts(Mutex<Inner>);
 #[derive(Default)]
 struct Inner {
     turns: HashMap<(SocketAddr, usize), Arc<Semaphore>>,
+    /// Hosts that have kept a job waiting in vain since they were last unused.
+    slow: HashSet<SocketAddr>,
     /// Oldest first, each with the time from which it has been idle.
     idle: Vec<(Connection, Instant)>,
     closing: Vec<JoinHandle<()>>,
@@ -33,15 +37,28 @@ struct Inner {
 
 impl Hosts {
     /// Only the holder of a turn opens a connection, and only if none is idle; so `limit` holds for both.
-    pub async fn turn(&self, address: SocketAddr, limit: usize) -> Option<OwnedSemaphorePermit> {
-        let turns = self
-            .0
-            .lock()
-            .turns
-            .entry((address, limit))
-            .or_insert_with(|| Semaphore::new(limit).into())
-            .clone();
-        tokio::time::timeout(WAIT_FOR_TURN, turns.acquire_owned()).await.ok()?.ok()
+    pub async fn turn(
+        &self,
+        address: SocketAddr,
+        limit: usize,
+        is_patient: bool,
+    ) -> Option<OwnedSemaphorePermit> {
+        let (turns, is_slow) = {
+            let mut inner = self.0.lock();
+            let turns =
+                inner.turns.entry((address, limit)).or_insert_with(|| Semaphore::new(limit).into()).clone();
+            (turns, inner.slow.contains(&address))
+        };
+        let wait = match (is_patient, is_slow) {
+            (true, _) => LONG_WAIT,
+            (false, false) => SHORT_WAIT,
+            (false, true) => Duration::ZERO,
+        };
+        let turn = tokio::time::timeout(wait, turns.acquire_owned()).await.ok().and_then(Result::ok);
+        if turn.is_none() {
+            self.0.lock().slow.insert(address);
+        }
+        turn
     }
 
     pub fn has_idle(&self, address: SocketAddr) -> bool {
@@ -88,6 +105,8 @@ impl Hosts {
             let stale: Vec<_> = inner.idle.extract_if(.., |(_, since)| since.elapsed() > KEPT_IDLE).collect();
             stale.into_iter().for_each(|(connection, _)| inner.close(connection));
             inner.turns.retain(|_, turns| Arc::strong_count(turns) > 1);
+            let in_use: HashSet<_> = inner.turns.keys().map(|&(address, _)| address).collect();
+            inner.slow.retain(|address| in_use.contains(address));
             inner.closing.retain(|task| !task.is_finished());
         }
     }

@@ -25,7 +25,6 @@ use std::time::Duration;
 use nextmail_control::{Watched, layout};
 use nextmail_ipc::delivery::{RemoteRequest, Response};
 use nextmail_ipc::{AsyncLink, IDLE_LIMIT, inherited};
-use nextmail_system::descriptors::Inherited;
 use nextmail_system::log;
 use nextmail_system::sandbox::Sandbox;
 use tokio::signal::unix::{SignalKind, signal};
@@ -58,7 +57,7 @@ struct Sender {
 
 pub fn run() -> anyhow::Result<()> {
     // Only `queue-manager` may connect to it.
-    let listener: UnixListener = Inherited::claim()?.one(inherited::LISTENER)?;
+    let listener: UnixListener = nextmail_control::inherit()?.one(inherited::LISTENER)?;
     let settings: &Watched<RemoteSettings> = Box::leak(Box::new(Watched::load()?));
     let named_roots =
         ["SSL_CERT_FILE", "SSL_CERT_DIR"].map(|variable| std::env::var(variable).unwrap_or_default());

@@ -51,7 +51,7 @@ async fn send(sender: &Sender) -> Result<Vec<Attempted>, Outcome> {
     let mut attempted = Vec::new();
     for recipients in recipients.chunks(MOST_RECIPIENTS) {
         let envelope = Envelope::new(Address::new(&from[..]), recipients.iter().cloned().map(Address::new));
-        let job = RemoteJob { envelope, eight_bit, retry_round: 0 };
+        let job = RemoteJob { envelope, eight_bit, waits_for_host: true, retry_round: 0 };
         let mut transaction = Transaction::new(&job, &mut content);
         let outcomes = sender.deliver(&settings, &domain::key(host), &mut transaction).await;
         let each = outcomes.into_iter().zip(transaction.rcpt_taken);

@@ -85,7 +85,8 @@ impl<'a, 'b> Transaction<'a, 'b> {
         let (mut accepted, mut put_off) = (Vec::new(), Vec::new());
         for (&index, command) in offered.iter().zip(&commands[1..]) {
             let reply = connection.ask(command).await?;
-            let outcome = || connection.outcome(verdict(&reply), "does not like recipient", &reply);
+            let outcome =
+                || connection.outcome(verdict(connection, &reply), "does not like recipient", &reply);
             self.rcpt_taken[index] = (reply.code != CLOSING).then_some(reply.is_positive());
             match reply.code {
                 200..300 => accepted.push(index),
@@ -115,7 +116,7 @@ impl<'a, 'b> Transaction<'a, 'b> {
                 (connection.outcome(Verdict::Success, "accepted message", &reply), true)
             }
             Ok(reply) => (
-                connection.outcome(verdict(&reply), "failed after I sent the message", &reply),
+                connection.outcome(verdict(connection, &reply), "failed after I sent the message", &reply),
                 reply.code != CLOSING,
             ),
             // It may have the message, so no other host is tried now.
@@ -148,7 +149,7 @@ impl<'a, 'b> Transaction<'a, 'b> {
     }
 
     fn refused(&mut self, connection: &Connection, recipients: &[usize], what: &str, reply: &Reply) -> Ended {
-        let outcome = connection.outcome(verdict(reply), what, reply);
+        let outcome = connection.outcome(verdict(connection, reply), what, reply);
         if outcome.verdict == Verdict::Deferral {
             return Ended::Failed(outcome);
         }
@@ -161,6 +162,8 @@ impl<'a, 'b> Transaction<'a, 'b> {
     }
 }
 
-fn verdict(refusal: &Reply) -> Verdict {
-    if refusal.code >= 500 { Verdict::Failure } else { Verdict::Deferral }
+fn verdict(connection: &Connection, refusal: &Reply) -> Verdict {
+    // RFC 3207 §4: it wants the TLS that it still offers, and which failed only this time.
+    let lacks_tls = refusal.code == 530 && connection.extensions.starttls;
+    if refusal.code >= 500 && !lacks_tls { Verdict::Failure } else { Verdict::Deferral }
 }

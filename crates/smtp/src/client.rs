@@ -1,7 +1,7 @@
 //! A client's commands, and the replies that it reads.
 
 use bstr::{BString, ByteSlice};
-use nextmail_mail::{Address, Envelope, Recipient, domain};
+use nextmail_mail::{Address, Envelope, Recipient};
 
 use crate::xtext;
 
@@ -85,7 +85,7 @@ impl Extensions {
 
     /// RFC 6531 §3.2: a local part has no ASCII form, so only such a server can take one that is not.
     pub fn can_carry(&self, address: &Address) -> bool {
-        self.smtputf8 || ascii_domain(address).as_bytes().is_ascii()
+        self.smtputf8 || address.with_ascii_domain().as_bytes().is_ascii()
     }
 
     /// For `recipients` of `envelope`, all of which the server can carry.
@@ -133,17 +133,10 @@ impl Extensions {
         let path = if self.smtputf8 && envelope.smtputf8 {
             address.quoted()
         } else {
-            ascii_domain(address).quoted()
+            address.with_ascii_domain().quoted()
         };
         let parameters: String = parameters.into_iter().flatten().collect();
         [verb.as_bytes(), b":<", &path, b">", parameters.as_bytes(), b"\r\n"].concat()
-    }
-}
-
-fn ascii_domain(address: &Address) -> Address {
-    match address.domain() {
-        Some(name) if !name.is_ascii() => Address::join(address.local(), &domain::key(name)),
-        _ => address.clone(),
     }
 }
 

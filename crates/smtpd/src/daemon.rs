@@ -11,12 +11,12 @@ use nextmail_control::{Watched, layout};
 use nextmail_ipc::{AsyncLink, Link, inherited};
 use nextmail_oneshot::{QUEUE_VARIABLE, SitePrograms};
 use nextmail_smtp::server::Peer;
-use nextmail_system::descriptors::Inherited;
 use nextmail_system::sandbox::Sandbox;
 use nextmail_system::{log, net};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 
 use crate::client::{Client, Service};
 use crate::directory::Directory;
@@ -36,7 +36,7 @@ struct Daemon {
 }
 
 pub fn run() -> anyhow::Result<()> {
-    let mut sockets = Inherited::claim()?;
+    let mut sockets = nextmail_control::inherit()?;
     let settings = Watched::<SmtpdSettings>::load()?;
     settings.current().warn_of_missing_rcpthosts();
     // Counted first: it reads files that the sandbox hides.
@@ -61,13 +61,22 @@ pub fn run() -> anyhow::Result<()> {
     };
     runtime.worker_threads(threads.max(1)).enable_all().build()?.block_on(async {
         let (mut terminate, _hang_up) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+        let (mut replaced, mut listening) = (signal(SignalKind::user_defined1())?, JoinSet::new());
         for service in Service::ALL {
             for listener in sockets.all::<std::net::TcpListener>(service.name()) {
                 listener.set_nonblocking(true)?;
-                tokio::spawn(daemon.listen(service, TcpListener::from_std(listener)?));
+                listening.spawn(daemon.listen(service, TcpListener::from_std(listener)?));
             }
         }
-        terminate.recv().await;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            // Another `smtpd` has the ports now. Our sessions take as long as they need.
+            () = async {
+                replaced.recv().await;
+                listening.shutdown().await;
+                daemon.server.stopping.closed().await;
+            } => {}
+        }
         daemon.server.stopping.send_replace(true);
         let _ = tokio::time::timeout(DRAIN_LIMIT, daemon.server.stopping.closed()).await;
         Ok(())

@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::sync::OnceLock;
 
-use nextmail_control::{Control, Fault, layout};
+use nextmail_control::{Control, Effect, Fault, layout};
 use nextmail_directory::Routing;
 use nextmail_ipc::directory::{Answer, Claim, Standing};
 use nextmail_mail::{Address, domain};
@@ -19,7 +19,7 @@ impl LocalRouting {
         let (routing, faults) = self.0.get_or_init(|| Control::default().examine());
         // qmail's server reads none of these files, so a broken one counts only where it would decide.
         let decides = |fault: &&Fault| match fault.file.file_name().and_then(|name| name.to_str()) {
-            _ if fault.line_ignored => false,
+            _ if fault.effect != Effect::Fatal => false,
             Some("percenthack" | "envnoathost") => address.local().contains(&b'%'),
             Some("locals" | "virtualdomains") => settings.accepted_domains.is_none(),
             _ => false,

@@ -1,5 +1,6 @@
 //! One long-lived program, and when to start it again.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
@@ -8,7 +9,7 @@ use std::time::{Duration, Instant};
 use nextmail_control::{Accounts, layout};
 use nextmail_oneshot::SitePrograms;
 use nextmail_system::signals::Signal;
-use nextmail_system::{Ids, log};
+use nextmail_system::{Ids, disk, log};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::wait::WaitStatus;
@@ -72,6 +73,8 @@ pub struct Daemon {
     pub ids: Ids,
     /// It outlives the program, so callers wait through a restart instead of failing.
     pub socket: Option<UnixListener>,
+    /// It outlives the program too, which keeps its last good settings there. We never read it.
+    pub last_good: File,
     state: State,
     delay: Duration,
     is_stopping: bool,
@@ -103,7 +106,16 @@ impl Daemon {
         };
         let socket = socket.map(|(path, only_caller)| sockets::bind_unix(path, only_caller)).transpose()?;
         let state = State::StartsAt(Instant::now());
-        Ok(Self { kind, ids, socket, state, delay: FIRST_DELAY, is_stopping: false, replaced: Vec::new() })
+        Ok(Self {
+            kind,
+            ids,
+            socket,
+            last_good: disk::nameless_file()?,
+            state,
+            delay: FIRST_DELAY,
+            is_stopping: false,
+            replaced: Vec::new(),
+        })
     }
 
     /// Waits until a program connects to its socket.
@@ -159,7 +171,7 @@ impl Daemon {
 
     /// Starts a new copy, and lets this one finish.
     pub fn replace(&mut self) {
-        self.signal(Signal::SIGTERM);
+        self.signal(Signal::SIGUSR1);
         if let State::Running(pid, _) = std::mem::replace(&mut self.state, State::StartsAt(Instant::now())) {
             self.replaced.push(pid);
         }
@@ -168,6 +180,7 @@ impl Daemon {
     pub fn stop(&mut self) {
         if !std::mem::replace(&mut self.is_stopping, true) {
             self.signal(Signal::SIGTERM);
+            self.replaced.iter().for_each(|&pid| _ = nix::sys::signal::kill(pid, Signal::SIGTERM));
         }
     }
 

@@ -19,7 +19,7 @@ use std::{io, thread};
 
 use anyhow::{Context, bail};
 use nextmail_control::listen::Listeners;
-use nextmail_control::{Accounts, Reloadable, Settings, layout};
+use nextmail_control::{Accounts, LAST_GOOD, Reloadable, Settings, layout};
 use nextmail_ipc::spawn::{self, Role, Spawn};
 use nextmail_ipc::{Link, inherited};
 use nextmail_oneshot::SitePrograms;
@@ -234,6 +234,7 @@ fn launch(
     let (near, far) = UnixStream::pair()?;
     let mut passed: Vec<_> =
         daemon.socket.iter().map(|socket| (inherited::LISTENER, socket.as_fd())).collect();
+    passed.push((LAST_GOOD, daemon.last_good.as_fd()));
     match daemon.kind {
         Kind::Smtpd => {
             passed.extend(ports.descriptors().chain([(inherited::PARENT, far.as_fd())]));

@@ -19,6 +19,16 @@ pub fn open_directory(path: &Path) -> io::Result<File> {
     File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path)
 }
 
+/// An empty file with no name, in memory where the system has such a thing.
+pub fn nameless_file() -> io::Result<File> {
+    #[cfg(target_os = "linux")]
+    return Ok(nix::sys::memfd::memfd_create("nextmail", nix::sys::memfd::MFdFlags::MFD_CLOEXEC)?.into());
+    #[cfg(not(target_os = "linux"))]
+    return nix::unistd::mkstemp("/tmp/nextmail.XXXXXX")
+        .map_err(io::Error::from)
+        .and_then(|(file, path)| fs::remove_file(path).map(|()| file.into()));
+}
+
 /// For reading a file that a user could have replaced with a FIFO.
 pub fn open_without_waiting(path: &Path) -> io::Result<File> {
     File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
