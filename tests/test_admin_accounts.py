@@ -68,6 +68,7 @@ def test_bad_input_is_explained_and_changes_nothing(stopped_site: Site) -> None:
         (("user", "add", f"bob@{DOMAIN}", "--password-stdin"), "password is empty"),
         (("user", "add", f"bob@{DOMAIN}", "--password-hash", "secret"), "not a password hash"),
         (("user", "quota", ALICE, "1.5G"), "whole number"),
+        (("user", "quota", ALICE, "500"), "whole number with K"),
         (("user", "maildir", f"bob@{DOMAIN}"), "there is no account"),
         (("user", "delete", f"postmaster@{DOMAIN}"), "needs a postmaster"),
         (("user", "list", "new.test"), "there is no domain"),
@@ -118,3 +119,7 @@ def test_a_domain_can_have_an_owner_of_its_own(site: Site) -> None:
     assert deliver(site, "alice@own.test").result == "success"
     home = maildir.parent.parent
     assert {(path.stat().st_uid, path.stat().st_gid) for path in [home, *home.rglob("*")]} == {(62000, 62001)}
+
+
+def test_a_name_may_have_combining_marks(stopped_site: Site) -> None:
+    assert stopped_site.add_user("हिन्दी").parent.name == "हिन्दी"

@@ -103,8 +103,10 @@ impl Findings {
     fn read_as(&mut self, user: Ids, reader: Reader) -> Result<()> {
         let (faults, files): (Vec<(String, bool)>, Vec<PathBuf>) = as_user(user, || {
             let mut control = Control::default();
-            let faults =
-                reader(&mut control).iter().map(|fault| (fault.to_string(), fault.effect == Effect::LineIgnored)).collect();
+            let faults = reader(&mut control)
+                .iter()
+                .map(|fault| (fault.to_string(), fault.effect == Effect::LineIgnored))
+                .collect();
             Ok((faults, control.files().map(PathBuf::from).collect()))
         })?;
         for (fault, line_ignored) in faults {
@@ -241,7 +243,14 @@ impl Findings {
 
     fn directory(&mut self, site: &Site) -> Result<()> {
         let (routing, _): (Routing, _) = Control::default().examine();
-        for domain in site.with_directory(|store| store.domains())? {
+        let (domains, postmaster) =
+            (site.with_directory(|store| store.domains())?, routing.complete(&"postmaster".into()));
+        if routing.route(&postmaster).is_remote()
+            && !domains.iter().any(|domain| postmaster.domain_key() == domain.name)
+        {
+            self.warnings.insert(format!("control/envnoathost: mail for {postmaster} leaves this host"));
+        }
+        for domain in domains {
             self.expect(Path::new(DOMAIN_KEYS), site.accounts.qmailp, 0o700, 0o777);
             self.expect(Path::new(&domain.home), domain.owner, 0o700, 0o702);
             self.faults.extend(shadowing(&routing, &domain.name));

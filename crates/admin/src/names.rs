@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use nextmail_mail::{domain, fold_name};
+use unicode_normalization::char::is_combining_mark;
 
 /// RFC 5321 §4.5.3.1.1.
 const LONGEST_USER: usize = 64;
@@ -22,7 +23,7 @@ pub fn account(address: &str) -> Result<(String, String)> {
     let (user, host) =
         address.trim().rsplit_once('@').with_context(|| format!("{address:?} is not USER@DOMAIN"))?;
     let user = fold_name(user.as_bytes()).to_string();
-    let is_allowed = |c: char| c.is_alphanumeric() || "-_+='&".contains(c);
+    let is_allowed = |c: char| c.is_alphanumeric() || is_combining_mark(c) || "-_+='&".contains(c);
     ensure!(
         user.split('.').all(|part| !part.is_empty() && part.chars().all(is_allowed))
             && !user.starts_with(['-', '+']),

@@ -69,7 +69,12 @@ pub struct Password {
 }
 
 fn parse_quota(text: &str) -> Result<Quota, &'static str> {
-    Quota::parse(text).ok_or("write a whole number with K, M, G or T, such as 1500M; or none")
+    // A bare 500 could be meant as bytes, megabytes or messages.
+    let has_units =
+        text.split(',').all(|part| part.trim() == "0" || part.trim().ends_with(char::is_alphabetic));
+    Quota::parse(text)
+        .filter(|_| has_units)
+        .ok_or("write a whole number with K, M, G or T, such as 1500M; or none")
 }
 
 impl Password {
@@ -134,13 +139,10 @@ impl Command {
 pub fn add(site: &Site, address: &str, hash: &str, quota: Quota) -> Result<()> {
     site.check_committed()?;
     let (name, host) = names::account(address)?;
-    let domain = site.with_directory(|store| {
-        ensure!(
-            store.account(&host, &name)?.is_none_or(|account| !account.has_password),
-            "{address} exists already"
-        );
-        find_domain(store, &host)
-    })?;
+    let (domain, unclaimed) =
+        site.with_directory(|store| Ok((find_domain(store, &host)?, store.account(&host, &name)?)))?;
+    ensure!(unclaimed.as_ref().is_none_or(|account| !account.has_password), "{address} exists already");
+    let quota = unclaimed.filter(|_| quota.is_unlimited()).map_or(quota, |account| account.quota);
     // The home comes first, so that mail is never taken for an account without one.
     let account = make_home(&domain, &name, quota)?;
     ensure!(

@@ -76,12 +76,7 @@ impl Default for Control {
 
 impl Control {
     pub fn at(directory: &Path) -> Self {
-        Self {
-            directory: directory.into(),
-            faults: Vec::new(),
-            stamps: Vec::new(),
-            numbers: HashMap::new(),
-        }
+        Self { directory: directory.into(), faults: Vec::new(), stamps: Vec::new(), numbers: HashMap::new() }
     }
 
     /// Reads settings for a program that is starting. A broken file with no last good value prevents that.
@@ -181,7 +176,17 @@ impl Control {
 
     /// A number of seconds, from one second to ten years.
     pub fn timeout(&mut self, name: &str, default: u64) -> Duration {
-        Duration::from_secs(self.number(name, default).clamp(1, 10 * 365 * 86_400))
+        let seconds = self.number(name, default);
+        if seconds == 0 {
+            let cause = format!("0 is not a time limit; write a number of seconds, such as {default}");
+            self.faults.push(Fault {
+                file: self.directory.join(name),
+                line: None,
+                cause,
+                effect: Effect::LineIgnored,
+            });
+        }
+        Duration::from_secs(if seconds == 0 { default } else { seconds.min(10 * 365 * 86_400) })
     }
 
     /// This host's name.

@@ -46,8 +46,14 @@ impl Ports {
                 Err(error) if has_ipv4_line && error.raw_os_error() == Some(Errno::EAFNOSUPPORT as i32) => {
                     log::warning(format_args!("control/listen: skipping {address}: this host has no IPv6"));
                 }
-                Err(error) if error.kind() == std::io::ErrorKind::AddrInUse && self.0.iter().any(|(open, _)| open.address.port() == address.port()) => {
-                    anyhow::bail!("control/listen: restart NextMail to move port {} to {address}", address.port());
+                Err(error)
+                    if error.kind() == std::io::ErrorKind::AddrInUse
+                        && self.0.iter().any(|(open, _)| open.address.port() == address.port()) =>
+                {
+                    anyhow::bail!(
+                        "control/listen: restart NextMail to move port {} to {address}",
+                        address.port()
+                    );
                 }
                 socket => added.push((
                     *listener,
