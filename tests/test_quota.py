@@ -41,7 +41,7 @@ def test_a_message_too_large_is_refused_as_early_as_its_size_is_known(site: Site
 def test_a_new_quota_shows_at_once(site: Site) -> None:
     inbox = site.add_user("alice")
     deliver(site, ALICE)
-    for quota, is_full in [("1C", True), ("2C", False), ("100", True), ("none", False)]:
+    for quota, is_full in [("1C", True), ("2C", False), ("100B", True), ("none", False)]:
         site.admin("user", "quota", ALICE, quota)
         assert (rcpt(site, ALICE) == FULL) == is_full, quota
     assert not (inbox / "maildirsize").exists()
