@@ -166,7 +166,8 @@ class QmailSite(Site):
 
     def kill(self) -> None:
         running = [process.pid for process in self.started if process.poll() is None]
-        for pid in [*running, *(below for pid in running for below in descendants(pid)), *self.residents()]:
+        below = [pid for parent in running for pid in descendants(parent)]
+        for pid in [*running, *below, *self.residents()]:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         for process in self.started:

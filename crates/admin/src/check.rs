@@ -83,7 +83,7 @@ impl Findings {
         let mut findings = Self::default();
         readers::all(accounts).into_iter().try_for_each(|(user, reader)| findings.read_as(user, reader))?;
         findings.receiving(services);
-        findings.unread_files()?;
+        findings.unread_files(accounts)?;
         findings.certificates();
         let users =
             as_user(accounts.qmailp, || Users::new(&std::env::current_dir()?, accounts.alias).verify());
@@ -146,11 +146,13 @@ impl Findings {
         }
     }
 
-    fn unread_files(&mut self) -> Result<()> {
+    fn unread_files(&mut self, accounts: &Accounts) -> Result<()> {
         let mut used_otherwise = FOR_RUN_SCRIPTS.map(control).to_vec();
         used_otherwise.extend([certificates::DEFAULT, certificates::BY_NAME].map(PathBuf::from));
-        // Keys that were there before NextMail are for a signer that the site runs itself.
-        used_otherwise.push(DOMAIN_KEYS.into());
+        // With another owner it is a patched qmail's, and holds keys that nothing here signs with.
+        if fs::metadata(DOMAIN_KEYS).is_ok_and(|found| found.uid() == accounts.qmailp.uid) {
+            used_otherwise.push(DOMAIN_KEYS.into());
+        }
         for entry in fs::read_dir(layout::CONTROL)? {
             let path = entry?.path();
             let is_source = self.files_read.contains(&path.with_added_extension("cdb"));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use nextmail_control::{Accounts, certificates};
+use nextmail_control::Accounts;
 
 use crate::services::{Kind, Service};
 use crate::tcprules::Rules;
@@ -66,9 +66,10 @@ fn dangers(service: &Service, rules: &Rules, accounts: &Accounts) -> impl Iterat
         service.variables.get(name).is_some_and(|value| wanted(value))
             || rules.variables.iter().any(|(found, value)| found == name && wanted(value))
     };
-    let has_tls = !certificates::find().is_empty() && !is_set("DISABLETLS", |value| value != "0");
-    let is_in_clear =
-        !is_set("SMTPS", |value| value != "0") && (!has_tls || is_set("FORCETLS", |value| value == "0"));
+    // Without SMTPAUTH the script is for an older patch, which does not insist on TLS.
+    let insists_on_tls = is_set("SMTPAUTH", |_| true) || is_set("FORCETLS", |value| value != "0");
+    let is_in_clear = !is_set("SMTPS", |value| value != "0")
+        && (!insists_on_tls || is_set("FORCETLS", |value| value == "0"));
     let is_qmqp = service.kind == Kind::Qmqp;
     let found = [
         (

@@ -6,20 +6,26 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use nextmail_control::{Accounts, layout};
 
 use crate::files::{self, Identity};
 use crate::plan::Plan;
+use crate::processes::Process;
 use crate::queue::{self, Moved, OldQueue, export, import};
 use crate::record::{Phase, Record};
-use crate::sender::{Restart, Stopped};
+use crate::sender::Restart;
 use crate::services::Service;
 use crate::{accounts, processes, programs};
 
 const UNFINISHED_REVERT: &str = "a revert was interrupted; finish it with `nextmail adopt --revert`";
 const UNFINISHED_COMMIT: &str = "a commit was interrupted; finish it with `nextmail adopt --commit`";
+
+/// How long a revert waits for our SMTP sessions and injections to end by themselves.
+const INTAKE_GRACE: Duration = Duration::from_secs(10);
 
 const WHO_NOTICES: [&str; 5] = [
     "Deliveries pause while the queue moves. SMTP and sendmail go on taking mail.",
@@ -94,7 +100,7 @@ impl Adoption {
         }
         if record.phase != Phase::Adopted || !queue::left_behind(&accounts)?.is_empty() {
             let is_first_time = record.phase != Phase::Adopted;
-            let stopped = stop(&mut record, Phase::Adopting, &accounts)?;
+            let stopped = begin(&mut record, Phase::Adopting, &accounts)?.stop()?;
             if is_first_time {
                 record.plan.write_policies()?;
             }
@@ -126,12 +132,13 @@ fn restart_of(record: &Record, accounts: &Accounts) -> Restart {
     }
 }
 
-fn stop(record: &mut Record, phase: Phase, accounts: &Accounts) -> Result<Stopped> {
+/// Notes how `qmail-send` runs, and keeps NextMail from starting.
+fn begin(record: &mut Record, phase: Phase, accounts: &Accounts) -> Result<Restart> {
     let restart = restart_of(record, accounts);
     record.restart = Some(restart.clone());
     record.save(phase)?;
     files::write(Path::new(layout::HANDOVER_MARK), b"", 0o644)?;
-    restart.stop()
+    Ok(restart)
 }
 
 /// `writer` is the `qmail-queue` that has been replaced. One that was only just starting can escape
@@ -157,6 +164,15 @@ fn move_all(writer: Option<Identity>, pass: impl Fn() -> Result<Moved>) -> Resul
     }
 }
 
+/// A message that is on its way to NextMail when it stops is refused, and cron does not try again.
+fn let_intake_finish(retired: &[Identity]) {
+    let is_retired = |process: Process| process.program().is_some_and(|program| retired.contains(&program));
+    let start = Instant::now();
+    while start.elapsed() < INTAKE_GRACE && processes::all().any(is_retired) {
+        thread::sleep(Duration::from_millis(50));
+    }
+}
+
 fn adopted() -> Result<Record> {
     Record::load()?.context("this site has not been adopted, or its adoption has been committed")
 }
@@ -165,17 +181,17 @@ pub fn revert(_: &Turn) -> Result<()> {
     let mut record = adopted()?;
     ensure!(record.phase != Phase::Committing, UNFINISHED_COMMIT);
     if !matches!(record.phase, Phase::Preparing | Phase::Reverted) {
-        let (accounts, queue, phase) = (accounts::find()?, OldQueue::open()?, record.phase);
-        let routing = queue::routing()?;
+        let (accounts, queue, routing) = (accounts::find()?, OldQueue::open()?, queue::routing()?);
         // Until no message is in both queues, this is still an adoption that was interrupted.
-        let meanwhile = if phase == Phase::Adopting { phase } else { Phase::Reverting };
-        let stopped = stop(&mut record, meanwhile, &accounts)?;
-        if phase == Phase::Adopting {
+        if record.phase == Phase::Adopting {
+            let _stopped = begin(&mut record, Phase::Adopting, &accounts)?.stop()?;
             import::remove_imported(&queue, &accounts)?;
         }
-        record.save(Phase::Reverting)?;
+        let restart = begin(&mut record, Phase::Reverting, &accounts)?;
         programs::restore_intake(&record.plan.programs)?;
         record.plan.remove_policies()?;
+        let_intake_finish(&programs::retired());
+        let stopped = restart.stop()?;
         export::recover_journal(&accounts)?;
         let writer = programs::retired_queue_program(&record.plan.programs);
         let moved = move_all(writer, || export::all(&queue, &accounts, &routing))?;

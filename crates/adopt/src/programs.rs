@@ -134,13 +134,15 @@ pub fn install(all: &[Program]) -> Result<()> {
     sync()
 }
 
-/// Puts back the programs that take mail in. Ours that writes the queue keeps a name, by which
-/// [`retired_queue_program`] knows it.
+/// Puts back the programs that take mail in. Ours keep a name, by which their processes are known.
 pub fn restore_intake(all: &[Program]) -> Result<()> {
-    if let Some(place) = queue_place(all).filter(|place| files::is_present(Path::new(KEPT).join(place))) {
+    let intake = || all.iter().filter(|program| !DELIVERY.contains(&program.name.as_str()));
+    for Program { place, .. } in
+        intake().filter(|program| files::is_present(Path::new(KEPT).join(&program.place)))
+    {
         link(place, STAGED)?;
     }
-    restore(all.iter().filter(|program| !DELIVERY.contains(&program.name.as_str())))
+    restore(intake())
 }
 
 pub fn restore_rest(all: &[Program]) -> Result<()> {
@@ -188,6 +190,12 @@ pub fn kept_queue_program(all: &[Program]) -> Option<Identity> {
     let kept = Path::new(KEPT).join(queue_place(all)?);
     // A link was written for its place in `bin/`.
     files::identity(kept.read_link().map_or(kept, |target| Path::new(layout::BIN).join(target)))
+}
+
+/// Our programs that take mail in, once qmail's are back.
+pub fn retired() -> Vec<Identity> {
+    let session = in_bin("smtpd-session");
+    files::listing(STAGED).into_iter().chain([session]).filter_map(files::identity).collect()
 }
 
 /// Our `qmail-queue`, once qmail's is back.

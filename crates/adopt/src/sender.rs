@@ -226,12 +226,12 @@ impl Restart {
 
     /// qmail cannot be started by a command that is about to be removed.
     pub fn for_qmail(self) -> Self {
-        match &self {
-            Self::ByHand(command) if command.starts_with("nextmail ") => {
-                Self::ByHand("whatever started qmail before adoption".into())
-            }
-            _ => self,
-        }
+        let is_nextmail = match &self {
+            Self::Service(service) => Script::read(&service.join("run")).mentions("nextmail"),
+            Self::Command { .. } => false,
+            Self::ByHand(command) => command.starts_with("nextmail "),
+        };
+        if is_nextmail { Self::ByHand("whatever started qmail before adoption".into()) } else { self }
     }
 }
 
