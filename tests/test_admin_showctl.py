@@ -24,7 +24,9 @@ def test_each_value_in_force_is_shown_with_any_fault(stopped_site: Site) -> None
     stopped_site.control("badmailfrom", "# spam", "a@b.test\r", "@c.test")
     stopped_site.control("timeoutremote", "5m")
     stopped_site.control("surprise", "1")
+    stopped_site.control("smtproutes", ":relay.test:587|me|secret")
     lines = show(stopped_site)
+    assert "relay.test:587" in str(lines) and "secret" not in str(lines)
     about = {line.split(":")[0]: line for line in lines}
     assert about["queuelifetime"].startswith("queuelifetime: (Default.)")
     assert about["queuelifetime"].endswith(": 604800.") and about["helohost"].endswith(f": {HOST}.")

@@ -162,6 +162,21 @@ def test_revert_routes_new_mail_keeps_holds_and_drops_what_was_deleted(old: Qmai
     assert [message["state"] for message in old.queue()] == ["held"]
 
 
+def test_revert_after_a_crash_takes_mail_from_the_journal(old: QmailSite) -> None:
+    old.control("concurrencyremote", "0")
+    old.supervise_sending()
+    old.admin("adopt")
+    old.wait_for_log("^status: ")
+    subprocess.run([old.program("sendmail"), "a@far.test"], input=b"Subject: safe\n\n", check=True)
+    old.kill()
+    # A power cut can take the file, unless the journal has been wiped since.
+    if b"Subject: safe" in (old.root / "queue/journal").read_bytes():
+        next(old.root.glob("queue/new/*")).unlink()
+    old.admin("adopt", "--revert")
+    [message] = old.root.glob("queue/mess/*/*")
+    assert b"Subject: safe" in message.read_bytes() and not (old.root / "queue/journal").exists()
+
+
 def test_killed_again_and_again_it_loses_and_doubles_nothing(old: QmailSite) -> None:
     numbers = [add_half_done(old) for _ in range(130)] + [old.add_unrouted("a@far.test") for _ in range(20)]
 

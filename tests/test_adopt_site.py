@@ -46,6 +46,7 @@ def test_a_dry_run_tells_all_and_changes_nothing(old: QmailSite) -> None:
         "would notice",
     ):
         assert words in said
+    assert "this site runs qmail" in old.command("check").stderr
     assert (old.snapshot(), old.sender()) == (before, sender)
 
 

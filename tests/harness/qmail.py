@@ -172,4 +172,5 @@ class QmailSite(Site):
                 os.kill(pid, signal.SIGKILL)
         for process in self.started:
             process.communicate()
+        self.started.clear()
         wait_for(lambda: not self.residents(), "the site to stop")

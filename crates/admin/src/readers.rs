@@ -5,6 +5,7 @@ use nextmail_control::{Accounts, Control, Fault, Settings};
 use nextmail_directory::Routing;
 use nextmail_inject::InjectSettings;
 use nextmail_oneshot::SitePrograms;
+use nextmail_qmqp::client::QmqpServers;
 use nextmail_queue_manager::ManagerSettings;
 use nextmail_remote_send::RemoteSettings;
 use nextmail_smtpd::SmtpdSettings;
@@ -27,5 +28,6 @@ pub fn all(accounts: &Accounts) -> Vec<(Ids, Reader)> {
         (accounts.qmails, read::<ManagerSettings>),
         (accounts.qmailr, read::<RemoteSettings>),
         (accounts.alias, read::<InjectSettings>),
+        (accounts.alias, read::<QmqpServers>),
     ]
 }

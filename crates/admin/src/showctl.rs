@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
-use bstr::BString;
+use bstr::{BStr, ByteSlice};
 use nextmail_adopt::accounts::SHOWN_USERS;
 use nextmail_control::{Accounts, Control, layout};
 use nextmail_oneshot::Failure;
@@ -19,10 +19,19 @@ const ME: &str = "@ME@";
 #[rustfmt::skip]
 const MEANINGS: &[(&str, &str, &str)] = &[
     ("allowbarelf", "Whether a bare LF may end a line in SMTP", ""),
+    ("authsenders", "Routes chosen by the sender", "none"),
+    ("badhelo", "HELO names to refuse", "none"),
+    ("badhelonorelay", "HELO names to refuse from strangers", "none"),
     ("badmailfrom", "Senders to refuse", "none"),
+    ("badmailfromnorelay", "Senders to refuse from strangers", "none"),
+    ("badmailto", "Recipients to refuse", "none"),
+    ("badmailtonorelay", "Recipients to refuse from strangers", "none"),
+    ("badrcptto", "Recipients to refuse", "none"),
+    ("badrcpttonorelay", "Recipients to refuse from strangers", "none"),
     ("bouncefrom", "The user that bounces come from", "MAILER-DAEMON"),
     ("bouncehost", "The host that bounces come from", ME),
     ("bouncemaxbytes", "The largest message that a bounce returns whole", ""),
+    ("brtlimit", "Refused recipients before hanging up, or 0 for any", ""),
     ("concurrencyhost", "Deliveries at once to one host", ""),
     ("concurrencyincoming", "SMTP clients at once", ""),
     ("concurrencylocal", "Local deliveries at once", ""),
@@ -41,12 +50,14 @@ const MEANINGS: &[(&str, &str, &str)] = &[
     ("listen", "The ports that `nextmail run` opens", "none"),
     ("localiphost", "The domain that stands for this host's address", ME),
     ("locals", "Domains delivered to system accounts", ME),
-    ("maildirquota", "Whether maildirsize quotas are enforced", ""),
+    ("maildirquota", "Whether maildirsize quotas are enforced", "1"),
     ("maxrcpt", "Recipients of one message, or 0 for the most", ""),
     ("me", "This host's name", "missing"),
     ("moreipme", "More addresses that count as this host", "none"),
     ("morercpthosts.cdb", "More domains that strangers may send to", "none"),
     ("notipme", "Addresses that do not count as this host", "none"),
+    ("notlshosts", "Servers that get no TLS", "none"),
+    ("outgoingip", "Addresses to send from", "the system's choice"),
     ("percenthack", "Domains where user%host is rewritten", "none"),
     ("plusdomain", "The domain added to a host that ends in a plus", ME),
     ("qmailqueue", "The program that takes mail in place of qmail-queue", "none"),
@@ -61,8 +72,10 @@ const MEANINGS: &[(&str, &str, &str)] = &[
     ("tcprules", "The tcprules file of each service", "none"),
     ("timeoutconnect", "Seconds to wait for a connection", ""),
     ("timeoutlocal", "Seconds for the programs of one delivery", ""),
+    ("timeoutqmailremote", "Seconds for the program that stands in for qmail-remote", ""),
     ("timeoutremote", "Seconds to wait for a server", ""),
     ("timeoutsmtpd", "Seconds to wait for a client", ""),
+    ("tlshosts", "Servers that must prove themselves by TLS", "none"),
     ("tlstickets", "Whether TLS session tickets are issued", ""),
     ("virtualdomains", "Virtual domains, with their users", "none"),
 ];
@@ -80,7 +93,9 @@ pub fn run() -> Result<u8, Failure> {
     let (mut faults, mut names) = (BTreeSet::new(), BTreeSet::<String>::new());
     for (_, reader) in readers::all(&accounts) {
         faults.extend(reader(&mut control));
-        names.extend(control.files().filter_map(Path::file_name).map(|name| name.to_string_lossy().into()));
+        names.extend(
+            control.files().filter_map(|path| path.iter().nth(1)).map(|name| name.to_string_lossy().into()),
+        );
     }
     for name in &names {
         write_file(&mut out, &mut control, name)?;
@@ -108,6 +123,15 @@ fn write_build(out: &mut impl Write, root: &Path, accounts: &Accounts) -> io::Re
     writeln!(out, "group ids: {}, {}.", qmaild.gid, qmailq.gid)
 }
 
+/// This output gets pasted into requests for help.
+fn without_login(name: &str, entry: &BStr) -> String {
+    let is_route = ["smtproutes", "authsenders"].contains(&name);
+    match entry.find_byteset("| \t").filter(|_| is_route) {
+        Some(end) => format!("{} (the rest is hidden)", &entry[..end]),
+        None => entry.to_string(),
+    }
+}
+
 fn write_file(out: &mut impl Write, control: &mut Control, name: &str) -> io::Result<()> {
     let described = MEANINGS.iter().find(|(found, ..)| *found == name);
     let (meaning, default) =
@@ -117,10 +141,12 @@ fn write_file(out: &mut impl Write, control: &mut Control, name: &str) -> io::Re
         Some(number) => vec![number.to_string()],
         None if !is_present && default == ME => vec![control.me().to_string()],
         None if !is_present => vec![default.into()],
+        None if control.path(name).is_dir() => vec!["a directory".into()],
+        // Never shown, since it may hold a key.
+        None if name.ends_with(".pem") => vec!["a certificate".into()],
         None if name.ends_with(".cdb") => vec!["a compiled table".into()],
         None => {
-            let entries =
-                control.list(name, |entry| Ok(BString::from(entry).to_string())).unwrap_or_default();
+            let entries = control.list(name, |entry| Ok(without_login(name, entry))).unwrap_or_default();
             let has_one_value = default == ME && name != "locals" || name == "me";
             entries.into_iter().take(if has_one_value { 1 } else { usize::MAX }).collect()
         }

@@ -28,6 +28,10 @@ impl Site {
         if !accounts.separated {
             accounts = Accounts::shared(Ids { uid: control.uid(), gid: control.gid() });
             ensure!(
+                control.uid() != 0 || !Path::new(layout::QUEUE).join("mess").exists(),
+                "this site runs qmail; `nextmail adopt --dry-run` says what taking it over would do"
+            );
+            ensure!(
                 control.uid() != 0,
                 "control/ids is missing; restore it, since it says which user runs each program"
             );
