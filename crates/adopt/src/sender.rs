@@ -179,6 +179,12 @@ impl Restart {
                     processes::numbers(&running)
                 )));
             }
+            // supervise is deaf for a second after a start, and a late order would stop the successor.
+            if let Self::Service(service) = self
+                && is_wanted_up(service)
+            {
+                return Ok(Some(format!("the service {} to go down", service.display())));
+            }
             locks.clear();
             for path in [SEND_MUTEX, layout::SUPERVISOR_LOCK] {
                 let lock = files::if_present(open_without_following(Path::new(path))).context(path)?;
