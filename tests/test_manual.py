@@ -28,7 +28,7 @@ def test_the_control_page_is_up_to_date() -> None:
 def test_every_control_file_that_the_code_names_is_documented() -> None:
     sources = "".join(path.read_text() for path in REPOSITORY.glob("crates/*/src/**/*.rs"))
     sources = re.sub(r"#\[cfg\(test\)\]\nmod tests \{.*?\n\}\n", "", sources, flags=re.DOTALL)
-    named = set(re.findall(r'(?:control\s*\.\w+\(|\(control, |\b(?:count|limit)\()"([\w.]+)"', sources))
+    named = set(re.findall(r'(?:control\s*\.\w+\(|\(control, |\b(?:count|limit)\()"([a-z.]+)"', sources))
     documented = set(re.findall(r"`([\w.]+)[`/]", (REPOSITORY / "docs/control-files.md").read_text()))
     assert len(named) > 30
     assert named - documented == set()

@@ -18,10 +18,10 @@ use crate::{domain, keys, names};
 macro_rules! control_files {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../../../control/", $name)))),*] };
 }
-const CONTROL_FILES: [(&str, &str); 16] = control_files!(
+const CONTROL_FILES: [(&str, &str); 17] = control_files!(
     "badmailfrom" "bouncehost" "concurrencylocal" "concurrencyremote" "databytes" "defaultdelivery"
-    "doublebouncehost" "envnoathost" "listen" "locals" "me" "rcpthosts" "relayclients" "smtproutes"
-    "timeoutsmtpd" "virtualdomains"
+    "defaulthost" "doublebouncehost" "envnoathost" "listen" "locals" "me" "rcpthosts" "relayclients"
+    "smtproutes" "timeoutsmtpd" "virtualdomains"
 );
 
 #[derive(clap::Args)]
@@ -101,6 +101,7 @@ fn fill(site: &Site, domain: &str, host: &str) -> Result<()> {
         symlink(program, Path::new(layout::BIN).join(name))?;
     }
     write_control_files(accounts, domain, host)?;
+    nextmail_install::write_manual()?;
     keys::write_certificate(host)?;
     as_user(accounts.alias, || {
         let forward = |name| {

@@ -236,6 +236,7 @@ pub fn commit(_: &Turn) -> Result<()> {
     record.save(Phase::Committing)?;
     programs::discard()?;
     OldQueue::delete()?;
+    nextmail_install::write_manual()?;
     record.remove()?;
     println!("qmail's programs and queue are deleted. There is no way back now.");
     Ok(())

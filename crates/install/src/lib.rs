@@ -6,6 +6,7 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use include_dir::{Dir, include_dir};
 use nextmail_control::{Accounts, layout, programs};
 use nextmail_directory::Store;
 use nextmail_queue::Queue;
@@ -66,6 +67,22 @@ pub fn copy_program(name: &str, mode: u32, copy: &Path, accounts: &Accounts) -> 
     let source = built_program(name)?;
     fs::copy(&source, copy).with_context(|| format!("cannot copy {}", source.display()))?;
     set_owner(copy, if name == programs::SET_ID { accounts.qmailq } else { Ids::current() }, mode)
+}
+
+/// Writes the man pages to `man/`, in place of any of the same name.
+pub fn write_manual() -> Result<()> {
+    static PAGES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../man");
+    for page in PAGES.files() {
+        let section =
+            Path::new("man").join(format!("man{}", page.path().extension().unwrap_or_default().display()));
+        for directory in [Path::new("man"), &section].into_iter().filter(|directory| !directory.exists()) {
+            make_directory(directory, Ids::current(), 0o755)?;
+        }
+        let path = section.join(page.path());
+        disk::replace(&path, page.contents(), 0o644)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
 }
 
 pub fn built_program(name: &str) -> io::Result<PathBuf> {
