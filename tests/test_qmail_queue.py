@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.site import DOMAIN, Site, mail_in, wait_for_mail
+from harness.site import DOMAIN, Site, wait_for_mail
 from harness.system import IS_ROOT
 
 NOBODY = 65534
@@ -93,8 +93,8 @@ def test_a_link_in_a_users_own_directory_gets_none_either(stopped_site: Site) ->
     assert leftovers(site) == []
 
 
-def test_a_message_begun_before_the_start_is_not_overlooked(stopped_site: Site) -> None:
-    site, maildir = stopped_site, stopped_site.add_user("alice")
+def test_a_message_on_its_way_outlives_a_stop(site: Site) -> None:
+    maildir = site.add_user("alice")
     (site.scratch / "envelope").write_bytes(ENVELOPE)
     with (
         (site.scratch / "envelope").open("rb") as envelope,
@@ -102,10 +102,23 @@ def test_a_message_begun_before_the_start_is_not_overlooked(stopped_site: Site) 
     ):
         assert process.stdin
         # More than a pipe holds, so it has begun.
-        process.stdin.write(b"x" * 200_000)
-        site.start()
-        site.send(f"alice@{DOMAIN}")
-        wait_for_mail(maildir)
+        process.stdin.write(b"x" * 400_000)
+        site.stop()
     assert process.returncode == 0
-    wait_for_mail(maildir, 2)
-    assert mail_in(maildir)[1].endswith(b"x" * 200_000)
+    site.start()
+    assert wait_for_mail(maildir)[0].endswith(b"x" * 400_000)
+
+
+def test_no_caller_fails_while_nextmail_stops_and_starts(site: Site) -> None:
+    maildir, done = site.add_user("alice"), site.scratch / "done"
+    loop = f'until [ -e {done} ]; do echo hi | "$0" alice@{DOMAIN} || exit; echo; done'
+    with subprocess.Popen(["sh", "-c", loop, site.program("sendmail")], stdout=subprocess.PIPE) as caller:
+        for _ in range(3):
+            site.stop()
+            site.start()
+            site.wait_until_ready()
+        done.touch()
+        sent = len(caller.communicate()[0])
+    assert caller.returncode == 0
+    site.wait_for_empty_queue()
+    assert len(wait_for_mail(maildir, sent)) == sent

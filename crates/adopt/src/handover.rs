@@ -6,15 +6,12 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::thread;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use nextmail_control::{Accounts, layout};
 
 use crate::files::{self, Identity};
 use crate::plan::Plan;
-use crate::processes::Process;
 use crate::queue::{self, Moved, OldQueue, export, import};
 use crate::record::{Phase, Record};
 use crate::sender::Restart;
@@ -23,9 +20,6 @@ use crate::{accounts, processes, programs};
 
 const UNFINISHED_REVERT: &str = "a revert was interrupted; finish it with `nextmail adopt --revert`";
 const UNFINISHED_COMMIT: &str = "a commit was interrupted; finish it with `nextmail adopt --commit`";
-
-/// How long a revert waits for our SMTP sessions and injections to end by themselves.
-const INTAKE_GRACE: Duration = Duration::from_secs(10);
 
 const WHO_NOTICES: [&str; 5] = [
     "Deliveries pause while the queue moves. SMTP and sendmail go on taking mail.",
@@ -164,15 +158,6 @@ fn move_all(writer: Option<Identity>, pass: impl Fn() -> Result<Moved>) -> Resul
     }
 }
 
-/// A message that is on its way to NextMail when it stops is refused, and cron does not try again.
-fn let_intake_finish(retired: &[Identity]) {
-    let is_retired = |process: Process| process.program().is_some_and(|program| retired.contains(&program));
-    let start = Instant::now();
-    while start.elapsed() < INTAKE_GRACE && processes::all().any(is_retired) {
-        thread::sleep(Duration::from_millis(50));
-    }
-}
-
 fn adopted() -> Result<Record> {
     Record::load()?.context("this site has not been adopted, or its adoption has been committed")
 }
@@ -190,7 +175,6 @@ pub fn revert(_: &Turn) -> Result<()> {
         let restart = begin(&mut record, Phase::Reverting, &accounts)?;
         programs::restore_intake(&record.plan.programs)?;
         record.plan.remove_policies()?;
-        let_intake_finish(&programs::retired());
         let stopped = restart.stop()?;
         export::recover_journal(&accounts)?;
         let writer = programs::retired_queue_program(&record.plan.programs);

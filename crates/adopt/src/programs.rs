@@ -192,12 +192,6 @@ pub fn kept_queue_program(all: &[Program]) -> Option<Identity> {
     files::identity(kept.read_link().map_or(kept, |target| Path::new(layout::BIN).join(target)))
 }
 
-/// Our programs that take mail in, once qmail's are back.
-pub fn retired() -> Vec<Identity> {
-    let session = in_bin("smtpd-session");
-    files::listing(STAGED).into_iter().chain([session]).filter_map(files::identity).collect()
-}
-
 /// Our `qmail-queue`, once qmail's is back.
 pub fn retired_queue_program(all: &[Program]) -> Option<Identity> {
     files::identity(Path::new(STAGED).join(queue_place(all)?))

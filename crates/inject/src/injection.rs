@@ -14,10 +14,6 @@ use crate::draft::Draft;
 use crate::fields::{self, unreadable};
 use crate::unix_lines::UnixLines;
 
-/// So much of the body is read before the queue is opened. A cron job can take hours over a few lines,
-/// and NextMail may be restarted meanwhile.
-const HELD_BODY_BYTES: u64 = 256 << 10;
-
 /// What the command line asks for. Addresses are unquoted, and not yet completed.
 #[derive(Default)]
 pub struct Request {
@@ -60,7 +56,6 @@ pub fn inject(request: Request, caller: &Caller, lead: &[u8]) -> Result<u8, Fail
     }
 
     let envelope = envelope(request, sender, recipients)?;
-    input.by_ref().take(HELD_BODY_BYTES).read_to_end(&mut start).map_err(unreadable)?;
     let mut queue = Enqueue::open(&root, Origin::Local, &[]);
     copy(start.chain(input), &mut queue)?;
     queue.commit(&envelope)?;

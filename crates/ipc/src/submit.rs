@@ -100,39 +100,6 @@ impl From<io::Error> for NotQueued {
     }
 }
 
-/// A message on its way over a link. After an `Err`, the link must be dropped.
-pub struct Upload {
-    origin: Origin,
-    unsent: Vec<u8>,
-}
-
-impl Upload {
-    pub fn new(origin: Origin) -> Self {
-        Self { origin, unsent: Vec::new() }
-    }
-
-    pub fn write(&mut self, link: &mut Link, content: &[u8]) -> io::Result<()> {
-        for piece in content.chunks(PIECE_BYTES) {
-            self.unsent.extend_from_slice(piece);
-            if self.unsent.len() >= PIECE_BYTES {
-                self.send(link, None)?;
-            }
-        }
-        Ok(())
-    }
-
-    pub fn finish(mut self, link: &mut Link, envelope: &Envelope) -> io::Result<Receipt> {
-        self.send(link, Some(envelope.clone()))?;
-        link.receive()
-    }
-
-    fn send(&mut self, link: &mut Link, envelope: Option<Envelope>) -> io::Result<()> {
-        link.send(&Request::Piece { origin: self.origin.clone(), content: self.unsent.as_bstr(), envelope })?;
-        self.unsent.clear();
-        Ok(())
-    }
-}
-
 /// Queues a message over `link`. After an `Err`, the link must be dropped.
 pub fn send(
     link: &mut Link,
@@ -140,9 +107,14 @@ pub fn send(
     envelope: &Envelope,
     mut content: impl Read,
 ) -> io::Result<Receipt> {
-    let (mut upload, mut buffer) = (Upload::new(origin.clone()), [0; 16 << 10]);
-    while let amount @ 1.. = content.read(&mut buffer)? {
-        upload.write(link, &buffer[..amount])?;
+    let mut piece = Vec::new();
+    loop {
+        piece.clear();
+        let is_last = content.by_ref().take(PIECE_BYTES as u64).read_to_end(&mut piece)? < PIECE_BYTES;
+        let envelope = is_last.then(|| envelope.clone());
+        link.send(&Request::Piece { origin: origin.clone(), content: piece.as_bstr(), envelope })?;
+        if is_last {
+            return link.receive();
+        }
     }
-    upload.finish(link, envelope)
 }

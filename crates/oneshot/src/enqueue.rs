@@ -4,26 +4,25 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use nextmail_control::layout;
-use nextmail_ipc::Link;
-use nextmail_ipc::submit::{self, NotQueued, Receipt, Upload};
+use nextmail_control::{layout, programs};
+use nextmail_ipc::submit::{NotQueued, Receipt};
 use nextmail_mail::{Envelope, Origin};
 
 use crate::queue_program::QueueProgram;
-use crate::{QUEUE_VARIABLE, SitePrograms};
+use crate::{QUEUE_VARIABLE, SitePrograms, Spool};
 
 /// One message, with LF line ends. Dropping it queues nothing. A write never fails: any trouble is
 /// reported by [`Self::commit`], so that a server can read its client to the end.
 pub struct Enqueue(Result<Way, NotQueued>);
 
 enum Way {
-    Daemon(Link, Upload),
+    Spooled { spool: Spool, root: PathBuf, origin: Origin },
     Program(QueueProgram),
 }
 
 impl Enqueue {
     /// The site's queue program if it has one, else `queue-submit` if it is running, else `qmail-queue`.
-    /// `variables` are added to a program's environment, and may name the program.
+    /// `variables` are added to the site's program's environment, and may name it.
     pub fn open(root: &Path, origin: Origin, variables: &[(OsString, OsString)]) -> Self {
         let given =
             variables.iter().rev().find(|(name, _)| name == QUEUE_VARIABLE).map(|(_, value)| value.clone());
@@ -31,13 +30,10 @@ impl Enqueue {
             crate::load::<SitePrograms>(root).map_err(|faults| NotQueued::Unavailable(faults.to_string()));
         let way = usual.and_then(|usual| {
             let program = given.or(usual.queue).filter(|program| !program.is_empty()).map(PathBuf::from);
-            if program.is_none()
-                && let Ok(link) = Link::connect(root.join(layout::SUBMIT_SOCKET), submit::TIMEOUT)
-            {
-                return Ok(Way::Daemon(link, Upload::new(origin)));
+            match program {
+                Some(program) => QueueProgram::start(root, &program, variables).map(Way::Program),
+                None => Ok(Way::Spooled { spool: Spool::default(), root: root.into(), origin }),
             }
-            let program = program.unwrap_or_else(|| Path::new(layout::BIN).join("qmail-queue"));
-            QueueProgram::start(root, &program, variables).map(Way::Program)
         });
         Self(way)
     }
@@ -45,18 +41,27 @@ impl Enqueue {
     /// A program's receipt has its process id in place of the message's id. DSN parameters do not
     /// reach a program, since qmail's envelope has no room for them.
     pub fn commit(self, envelope: &Envelope) -> Receipt {
-        match self.0? {
-            Way::Daemon(mut link, upload) => upload.finish(&mut link, envelope)?,
-            Way::Program(program) => program.commit(envelope),
-        }
+        let (mut spool, root, origin) = match self.0? {
+            Way::Program(program) => return program.commit(envelope),
+            Way::Spooled { spool, root, origin } => (spool, root, origin),
+        };
+        spool.offer_to_daemon(&root, &origin, envelope).unwrap_or_else(|| {
+            let mut program =
+                QueueProgram::start(&root, &Path::new(layout::BIN).join(programs::SET_ID), &[])?;
+            spool.replay(|bytes| {
+                program.write(bytes);
+                Ok(())
+            })?;
+            program.commit(envelope)
+        })
     }
 }
 
 impl Write for Enqueue {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match &mut self.0 {
-            Ok(Way::Daemon(link, upload)) => {
-                if let Err(error) = upload.write(link, bytes) {
+            Ok(Way::Spooled { spool, .. }) => {
+                if let Err(error) = spool.write(bytes) {
                     self.0 = Err(error.into());
                 }
             }

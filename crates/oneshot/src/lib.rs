@@ -5,6 +5,7 @@ pub mod envelope;
 mod enqueue;
 mod queue_program;
 mod site_programs;
+mod spool;
 
 use std::fmt::Display;
 use std::io::Write;
@@ -16,6 +17,7 @@ use nextmail_ipc::submit::NotQueued;
 
 pub use enqueue::Enqueue;
 pub use site_programs::{QUEUE_VARIABLE, REMOTE_VARIABLE, SitePrograms};
+pub use spool::Spool;
 
 /// Why a program stops, and the exit status that tells its caller what to do about it.
 #[derive(Debug)]

@@ -7,9 +7,9 @@ use std::path::Path;
 
 use nextmail_control::{Accounts, Settings, layout};
 use nextmail_ipc::Link;
-use nextmail_ipc::submit::{self, NotQueued, Request, Upload};
-use nextmail_mail::Origin;
-use nextmail_oneshot::{Failure, envelope};
+use nextmail_ipc::submit::{self, NotQueued, Request};
+use nextmail_mail::{Envelope, Origin};
+use nextmail_oneshot::{Failure, Spool, envelope};
 use nextmail_queue::Deposit;
 use nextmail_system::{Ids, SetId};
 
@@ -44,18 +44,16 @@ pub fn run() -> Result<u8, Failure> {
     nextmail_system::process::distrust_caller(LONGEST_RUN_SECONDS).map_err(not_queued)?;
     let privilege = SetId::suspend().map_err(not_queued)?;
     let root = nextmail_oneshot::enter_root().map_err(|failure| Failure { code: NO_ROOT, ..failure })?;
-    match Link::connect(layout::SUBMIT_SOCKET, submit::TIMEOUT) {
-        Ok(mut link) => {
-            privilege.give_up().map_err(not_queued)?;
-            let mut upload = Upload::new(Origin::Local);
-            read_message(|bytes| upload.write(&mut link, bytes))?;
-            upload.finish(&mut link, &envelope::read()?).map_err(not_queued)?.map_err(not_queued)?;
-        }
-        Err(_) => {
+    let mut spool = Spool::default();
+    read_message(&mut spool)?;
+    let envelope = envelope::read()?;
+    match spool.offer_to_daemon(Path::new("."), &Origin::Local, &envelope) {
+        Some(receipt) => _ = receipt.map_err(not_queued)?,
+        None => {
             let caller = Ids::current();
             let may_use_privilege = is_own_installation(&root);
             if may_use_privilege { privilege.resume() } else { privilege.give_up() }.map_err(not_queued)?;
-            deposit(caller)?;
+            deposit(caller, spool, envelope)?;
         }
     }
     Ok(0)
@@ -76,7 +74,7 @@ fn is_own_installation(root: &Path) -> bool {
         && [".", layout::BIN].into_iter().all(is_roots)
 }
 
-fn deposit(caller: Ids) -> Result<(), Failure> {
+fn deposit(caller: Ids, mut spool: Spool, envelope: Envelope) -> Result<(), Failure> {
     let accounts = Accounts::load().map_err(failure(BAD_CONFIGURATION, "cannot read the control files"))?;
     if Ids::current().is_root() {
         let queue =
@@ -89,10 +87,10 @@ fn deposit(caller: Ids) -> Result<(), Failure> {
     let received =
         submission::received_line(&accounts, caller.uid, &origin, id, deposit.born).map_err(not_queued)?;
     deposit.write(received.as_bytes()).map_err(not_queued)?;
-    read_message(|bytes| {
+    let write = |bytes: &[u8]| {
         submission::check_room(deposit.free_bytes()?, &origin, bytes).and_then(|()| deposit.write(bytes))
-    })?;
-    let envelope = envelope::read()?;
+    };
+    spool.replay(write).map_err(not_queued)?;
     inspection::inspect(&origin, &envelope, deposit.content().map_err(not_queued)?).map_err(not_queued)?;
     deposit.commit(caller.uid, origin, envelope).map_err(not_queued)?;
     // NextMail may have started meanwhile, and listed the queue before the message was there.
@@ -101,10 +99,10 @@ fn deposit(caller: Ids) -> Result<(), Failure> {
     Ok(())
 }
 
-fn read_message(mut take: impl FnMut(&[u8]) -> io::Result<()>) -> Result<(), Failure> {
+fn read_message(spool: &mut Spool) -> Result<(), Failure> {
     let mut input = BufReader::with_capacity(64 << 10, io::stdin().lock());
     while let bytes @ [_, ..] = input.fill_buf().map_err(failure(READ_FAILED, "cannot read the message"))? {
-        take(bytes).map_err(not_queued)?;
+        spool.write(bytes).map_err(not_queued)?;
         let length = bytes.len();
         input.consume(length);
     }

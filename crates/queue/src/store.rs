@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, chown};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -37,16 +37,6 @@ impl Queue {
             (self.root.join("cur"), writer, 0o750),
             (self.progress.clone(), manager, 0o700),
         ]
-    }
-
-    pub fn create(&self, writer: Ids, manager: Ids) -> io::Result<()> {
-        for (path, owner, mode) in self.directories(writer, manager) {
-            fs::DirBuilder::new().mode(0o700).create(&path)?;
-            chown(&path, Some(owner.uid), Some(owner.gid))?;
-            fs::set_permissions(&path, fs::Permissions::from_mode(mode))?;
-            disk::sync_directory(&path)?;
-        }
-        disk::sync_directory(&self.root)
     }
 
     pub fn progress_directory(&self) -> &Path {

@@ -9,7 +9,10 @@ fn new_queue() -> (TempDir, PathBuf, Queue) {
     let directory = tempfile::tempdir().unwrap();
     let root = directory.path().join("queue");
     let queue = Queue::at(&root);
-    queue.create(Ids::current(), Ids::current()).unwrap();
+    queue
+        .directories(Ids::current(), Ids::current())
+        .iter()
+        .for_each(|(path, ..)| fs::create_dir(path).unwrap());
     (directory, root, queue)
 }
 
