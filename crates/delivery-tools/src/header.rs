@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, Read};
 
 use bstr::ByteSlice;
+use nextmail_mail::header::{is_continued, is_field_name};
 
 /// The rest of a longer field is passed over.
 const LONGEST_FIELD: usize = 256 << 10;
@@ -16,11 +17,11 @@ pub fn read(input: &mut impl BufRead, mut visit: impl FnMut(&[u8], &[u8], &[u8])
             return Ok(field);
         }
         let name = field.split_once_str(":").map(|(name, _)| name.trim_ascii_end());
-        let is_field = name.is_some_and(|name| !name.is_empty() && name.iter().all(u8::is_ascii_graphic));
+        let is_field = name.is_some_and(is_field_name);
         if !is_field && !field.starts_with(b"From ") {
             return Ok(field);
         }
-        while matches!(input.fill_buf()?, [b' ' | b'\t', ..]) {
+        while is_continued(input)? {
             add_line(input, &mut field)?;
         }
         if let Some((name, value)) = field.split_once_str(":").filter(|_| is_field) {

@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, Read};
 
 use bstr::ByteSlice;
+use nextmail_mail::header::{is_continued, is_field_name};
 use nextmail_oneshot::Failure;
 
 /// Room for more than 100,000 recipients.
@@ -63,9 +64,5 @@ pub fn unreadable(error: io::Error) -> Failure {
 fn end_of_name(line: &[u8]) -> Option<usize> {
     let colon = line.find_byte(b':')?;
     let name = line[..colon].trim_end_with(|c| c == ' ' || c == '\t');
-    (!name.is_empty() && name.iter().all(u8::is_ascii_graphic)).then_some(colon)
-}
-
-fn is_continued(input: &mut impl BufRead) -> io::Result<bool> {
-    Ok(matches!(input.fill_buf()?, [b' ' | b'\t', ..]))
+    is_field_name(name).then_some(colon)
 }

@@ -1,5 +1,17 @@
 //! Looking at the header of a message as it streams past, in fixed memory.
 
+use std::io::{self, BufRead};
+
+/// RFC 5322 §2.2, for what stands before a line's first colon.
+pub fn is_field_name(name: &[u8]) -> bool {
+    !name.is_empty() && name.iter().all(u8::is_ascii_graphic)
+}
+
+/// Whether the next line belongs to the field before it.
+pub fn is_continued(input: &mut impl BufRead) -> io::Result<bool> {
+    Ok(matches!(input.fill_buf()?, [b' ' | b'\t', ..]))
+}
+
 /// Shows a caller the start of each header line. Line ends are LF.
 pub struct HeaderScan {
     line: Vec<u8>,
