@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use nextmail_mail::{Address, Envelope};
 
 use crate::Failure;
+use crate::queue_exit::{ADDRESS_TOO_LONG, BAD_ENVELOPE, READ_FAILED, REFUSED};
 
 /// Some hundreds of thousands of recipients, and within what `queue-submit` takes.
 const MOST_BYTES: u64 = 16 << 20;
@@ -27,8 +28,9 @@ pub fn encode(envelope: &Envelope) -> Option<Vec<u8>> {
 /// Reads it from descriptor 1, and fails with `qmail-queue`'s exit status.
 pub fn read() -> Result<Envelope, Failure> {
     let failure = |code, text: &str| Failure { code, text: text.into() };
-    let unreadable =
-        |error: io::Error| failure(54, &format!("cannot read the envelope from descriptor 1: {error}"));
+    let unreadable = |error: io::Error| {
+        failure(READ_FAILED, &format!("cannot read the envelope from descriptor 1: {error}"))
+    };
     let file = File::from(io::stdout().as_fd().try_clone_to_owned().map_err(unreadable)?);
     let mut input = BufReader::new(file).take(MOST_BYTES);
     let mut addresses = Vec::new();
@@ -44,14 +46,14 @@ pub fn read() -> Result<Envelope, Failure> {
             }
             ([b'F', ..], true) | ([b'T', ..], false) | ([], _) => {
                 return Err(match record.len() {
-                    length if length == most => failure(11, "an address is too long"),
+                    length if length == most => failure(ADDRESS_TOO_LONG, "an address is too long"),
                     _ if input.limit() == 0 => {
-                        failure(31, &format!("the envelope is over {MOST_BYTES} bytes"))
+                        failure(REFUSED, &format!("the envelope is over {MOST_BYTES} bytes"))
                     }
-                    _ => failure(54, "the envelope ends early, so the message is cancelled"),
+                    _ => failure(READ_FAILED, "the envelope ends early, so the message is cancelled"),
                 });
             }
-            _ => return Err(failure(91, "the envelope is malformed")),
+            _ => return Err(failure(BAD_ENVELOPE, "the envelope is malformed")),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! What the qmail-named programs share. They run once, as their caller, and are not confined.
 
 pub mod envelope;
+pub mod queue_exit;
 
 mod enqueue;
 mod queue_program;

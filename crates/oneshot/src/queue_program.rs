@@ -11,6 +11,8 @@ use nextmail_ipc::submit::{NotQueued, Queued, Receipt};
 use nextmail_mail::{Envelope, MessageId};
 use nextmail_system::{clock, descriptors, process};
 
+use crate::queue_exit as exit;
+
 /// Where a program may write its own reason: the patched qmails and simscan use 4, notqmail 6.
 const REASON_DESCRIPTORS: [i32; 2] = [4, 6];
 const LONGEST_REASON: usize = 255;
@@ -77,26 +79,32 @@ impl QueueProgram {
         match code {
             _ if records.is_none() => Err(NotQueued::BadAddress),
             Some(0) => Ok(sent.map(|()| Queued { id: MessageId(child.0.id().into()), born: clock::now() })?),
-            Some(code) => Err(refusal(code, &text[..length])),
+            Some(code) => Err(refusal(code as u8, &text[..length])),
             None => Err(NotQueued::Unavailable("the queue program was killed".into())),
         }
     }
 }
 
-fn refusal(code: i32, reason: &[u8]) -> NotQueued {
+fn refusal(code: u8, reason: &[u8]) -> NotQueued {
     let said = |status: &str, text: &str| NotQueued::Program { status: status.into(), text: text.into() };
     let printable =
         |text: &[u8]| -> String { text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect() };
     match (code, reason) {
-        (82 | 88, [b'D', text @ ..]) if text.len() >= 2 => said("5.3.0", printable(text).trim()),
-        (82 | 88, [b'Z', text @ ..]) if text.len() >= 2 => said("4.3.0", printable(text).trim()),
-        (11 | 115, _) => NotQueued::BadAddress,
-        (31, _) => said("5.3.0", "the mail server has refused the message"),
-        (12..=40, _) => said("5.3.0", &format!("the queue program has refused the message (exit {code})")),
-        (71, _) => said("4.3.0", "the mail server has put off the message"),
-        (72, _) => said("4.4.1", "the connection to the mail server timed out"),
-        (73, _) => said("4.4.1", "the mail server refused the connection"),
-        (74, _) => said("4.4.2", "the connection to the mail server was lost"),
+        (exit::OWN_REASON | exit::OTHER_OWN_REASON, [b'D', text @ ..]) if text.len() >= 2 => {
+            said("5.3.0", printable(text).trim())
+        }
+        (exit::OWN_REASON | exit::OTHER_OWN_REASON, [b'Z', text @ ..]) if text.len() >= 2 => {
+            said("4.3.0", printable(text).trim())
+        }
+        (exit::ADDRESS_TOO_LONG | exit::OLD_ADDRESS_TOO_LONG, _) => NotQueued::BadAddress,
+        (exit::REFUSED, _) => said("5.3.0", "the mail server has refused the message"),
+        (exit::FIRST_PERMANENT..=exit::LAST_PERMANENT, _) => {
+            said("5.3.0", &format!("the queue program has refused the message (exit {code})"))
+        }
+        (exit::DEFERRED, _) => said("4.3.0", "the mail server has put off the message"),
+        (exit::TIMED_OUT, _) => said("4.4.1", "the connection to the mail server timed out"),
+        (exit::NOT_CONNECTED, _) => said("4.4.1", "the mail server refused the connection"),
+        (exit::CONNECTION_LOST, _) => said("4.4.2", "the connection to the mail server was lost"),
         _ => said("4.3.0", &format!("the queue program has failed (exit {code})")),
     }
 }

@@ -8,6 +8,10 @@ use std::time::Duration;
 use bstr::{BStr, ByteSlice};
 use nextmail_control::{BadEntry, Control, Settings, text};
 use nextmail_mail::Envelope;
+use nextmail_oneshot::queue_exit::{
+    BAD_CONFIGURATION, CONNECTION_LOST, DEFERRED, NO_ROOT, NOT_CONNECTED, READ_FAILED, REFUSED, TIMED_OUT,
+    WRITE_FAILED,
+};
 use nextmail_oneshot::{Failure, envelope};
 use tempfile::SpooledTempFile;
 
@@ -20,16 +24,6 @@ const LONGEST_REPLY: u64 = 1000;
 
 /// The length is sent first, so a longer message waits in a temporary file.
 const MOST_IN_MEMORY: usize = 256 << 10;
-
-const REFUSED: u8 = 31;
-const WRITE_FAILED: u8 = 53;
-const READ_FAILED: u8 = 54;
-const BAD_CONFIGURATION: u8 = 55;
-const NO_ROOT: u8 = 61;
-const DEFERRED: u8 = 71;
-const TIMED_OUT: u8 = 72;
-const NOT_CONNECTED: u8 = 73;
-const CONNECTION_LOST: u8 = 74;
 
 /// `control/qmqpservers`.
 pub struct QmqpServers(Vec<SocketAddr>);

@@ -9,6 +9,9 @@ use nextmail_control::{Accounts, Settings, layout};
 use nextmail_ipc::Link;
 use nextmail_ipc::submit::{self, NotQueued, Request};
 use nextmail_mail::{Envelope, Origin};
+use nextmail_oneshot::queue_exit::{
+    ADDRESS_TOO_LONG, BAD_CONFIGURATION, NO_QUEUE, NO_ROOT, READ_FAILED, REFUSED, WRITE_FAILED,
+};
 use nextmail_oneshot::{Failure, Spool, envelope};
 use nextmail_queue::Deposit;
 use nextmail_system::{Ids, SetId};
@@ -17,14 +20,6 @@ use crate::{inspection, submission};
 
 /// A caller that never finishes is cut off, as in qmail.
 const LONGEST_RUN_SECONDS: u32 = 86_400;
-
-const ADDRESS_TOO_LONG: u8 = 11;
-const REFUSED: u8 = 31;
-const WRITE_FAILED: u8 = 53;
-const READ_FAILED: u8 = 54;
-const BAD_CONFIGURATION: u8 = 55;
-const NO_ROOT: u8 = 61;
-const NO_QUEUE: u8 = 62;
 
 fn failure<E: std::fmt::Display>(code: u8, what: &str) -> impl Fn(E) -> Failure {
     move |error| Failure { code, text: format!("{what}: {error}") }
