@@ -2,6 +2,7 @@
 //! root, so paths are relative to it. Each program declares the files that it reads as [`Settings`].
 
 pub mod certificates;
+pub mod delivery_limits;
 pub mod layout;
 pub mod listen;
 pub mod programs;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bstr::BString;
 use lexopt::Arg::{Short, Value};
-use nextmail_control::{Control, Settings};
+use nextmail_control::{Control, Settings, delivery_limits};
 use nextmail_directory::QuotaPolicy;
 use nextmail_dotqmail::program::{Finished, Program};
 use nextmail_dotqmail::{Deliveries, Services, preview};
@@ -24,7 +24,7 @@ struct Policy {
 
 impl Settings for Policy {
     fn read(control: &mut Control) -> Self {
-        Self { quota: QuotaPolicy::read(control), time_limit: control.timeout("timeoutlocal", 1200) }
+        Self { quota: QuotaPolicy::read(control), time_limit: delivery_limits::local_time(control) }
     }
 }
 

@@ -8,7 +8,7 @@ use bstr::{BString, ByteSlice};
 use nextmail_ipc::mailbox::Mailbox;
 use nextmail_ipc::submit::Receipt;
 use nextmail_mail::header::HeaderScan;
-use nextmail_mail::{Address, Envelope, Notify, Outcome, Verdict};
+use nextmail_mail::{Address, Envelope, Notify, Outcome, Verdict, tally};
 use nextmail_maildir::{Batch, NotDelivered, Ticket};
 
 use crate::instructions::Instruction;
@@ -87,10 +87,6 @@ struct Delivery<'a, Message, S> {
     /// The last line's Maildir file. It is committed before anything else is done.
     uncommitted: Option<(Ticket, BString)>,
     output: BString,
-}
-
-pub(crate) fn tally(files: usize, forwards: usize, programs: usize) -> String {
-    format!("did {files}+{forwards}+{programs}\n")
 }
 
 fn unreadable(error: io::Error) -> Outcome {

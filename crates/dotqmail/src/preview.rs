@@ -1,7 +1,7 @@
 //! Saying what a delivery would do.
 
 use nextmail_ipc::mailbox::Mailbox;
-use nextmail_mail::{Outcome, Verdict};
+use nextmail_mail::{Outcome, Verdict, tally};
 use nextmail_system::log;
 
 use crate::Plan;
@@ -25,5 +25,5 @@ pub fn preview(mailbox: &Mailbox, listing: &mut Vec<u8>) -> Result<Outcome, Outc
         *count += 1;
         listing.extend([kind.as_bytes(), text, b"\n"].concat());
     }
-    Ok(Outcome::new(Verdict::Success, crate::delivery::tally(files, forwards, programs)))
+    Ok(Outcome::new(Verdict::Success, tally(files, forwards, programs)))
 }

@@ -11,5 +11,5 @@ mod quota;
 
 pub use address::{Address, fold_name};
 pub use envelope::{Envelope, MessageId, Notify, Order, Origin, Recipient, Return, Route};
-pub use outcome::{LogText, Outcome, RemoteReply, Verdict};
+pub use outcome::{LogText, Outcome, RemoteReply, Verdict, tally};
 pub use quota::Quota;

@@ -91,6 +91,11 @@ impl Outcome {
     }
 }
 
+/// The line in which a local delivery reports what it did.
+pub fn tally(files: usize, forwards: usize, programs: usize) -> String {
+    format!("did {files}+{forwards}+{programs}\n")
+}
+
 /// Shows any bytes as one word of a log line, the way qmail does.
 pub struct LogText<'a>(pub &'a [u8]);
 

@@ -1,8 +1,8 @@
 //! Running one job: handing the message to `local-deliver` or `remote-send`, and taking the report.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use bstr::BString;
@@ -12,7 +12,7 @@ use nextmail_ipc::delivery::{
 };
 use nextmail_ipc::mailbox::{Permit, WorkerId};
 use nextmail_ipc::{Link, Pool};
-use nextmail_mail::{Envelope, Outcome, Recipient, Route, Verdict};
+use nextmail_mail::{Envelope, Outcome, Recipient, Route, Verdict, tally};
 use nextmail_queue::{Channel, Entry, Event, Reader};
 use nextmail_system::clock;
 
@@ -28,7 +28,7 @@ const LOCAL_GRACE: Duration = Duration::from_secs(60);
 const REMOTE_SILENCE: Duration = Duration::from_secs(6 * 3600);
 
 /// The report of a delivery that wrote one file and did nothing else.
-const ONLY_STORED: &str = "did 1+0+0\n";
+static ONLY_STORED: LazyLock<String> = LazyLock::new(|| tally(1, 0, 0));
 
 /// No address or domain has a NUL byte.
 const HOST_LANE: &[u8] = b"\0";
@@ -152,7 +152,7 @@ impl Manager {
 
         let done = if outcomes.iter().all(|outcome| outcome.verdict == Verdict::Deferral) {
             Done::Deferred
-        } else if channel == Channel::Local && outcomes.iter().all(|outcome| outcome.text == ONLY_STORED) {
+        } else if channel == Channel::Local && outcomes.iter().all(|outcome| outcome.text == *ONLY_STORED) {
             Done::Stored
         } else {
             Done::Answered

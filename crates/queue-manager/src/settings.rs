@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nextmail_bounce::BounceSettings;
-use nextmail_control::{Control, Settings};
+use nextmail_control::{Control, Settings, delivery_limits};
 
 /// The most deliveries at once in a channel, as in the most widely patched qmail.
 const MOST_CONCURRENT: u64 = 509;
@@ -22,9 +22,9 @@ impl Settings for ManagerSettings {
         let mut limit = |name, default| control.number(name, default).min(MOST_CONCURRENT) as usize;
         Self {
             concurrency: [limit("concurrencylocal", 10), limit("concurrencyremote", 20)],
-            per_host: limit("concurrencyhost", 20).max(1),
+            per_host: delivery_limits::per_host(control).min(MOST_CONCURRENT as usize),
             lifetime: control.number("queuelifetime", 604_800),
-            local_time_limit: control.timeout("timeoutlocal", 1200),
+            local_time_limit: delivery_limits::local_time(control),
             bounces: BounceSettings::read(control),
         }
     }

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use bstr::{BStr, BString};
-use nextmail_control::{Control, Networks, Settings, text};
+use nextmail_control::{Control, Networks, Settings, delivery_limits, text};
 
 use crate::routes::Routes;
 use crate::tls::Policy;
@@ -48,7 +48,7 @@ impl Settings for RemoteSettings {
             name_servers: control.list("resolver", name_server).unwrap_or_default(),
             also_me: Networks::read(control, "moreipme"),
             not_me: Networks::read(control, "notipme"),
-            per_host: control.number("concurrencyhost", 20).clamp(1, 10_000) as usize,
+            per_host: delivery_limits::per_host(control),
             connect_timeout: control.timeout("timeoutconnect", 60),
             reply_timeout: control.timeout("timeoutremote", 1200),
         }
