@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::io::{self, Read};
 
 use bstr::ByteSlice;
-use nextmail_mail::{Address, Outcome, Recipient, Return, Verdict, date};
+use nextmail_mail::{Address, Outcome, Recipient, Return, Verdict, date, printable};
 use nextmail_system::{clock, process};
 
 use crate::{BounceSettings, Notice};
@@ -150,10 +150,6 @@ fn typed_address(kind: &[u8], address: &[u8]) -> String {
         _ => format!("\\x{{{:02X}}}", u32::from(c)),
     };
     format!("utf-8; {}", clip(&address.chars().map(escape).collect::<String>()))
-}
-
-fn printable(bytes: &[u8]) -> String {
-    bytes.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
 fn ascii(bytes: &[u8]) -> String {

@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
+use nextmail_mail::printable_ascii;
 use nextmail_oneshot::Failure;
 use nextmail_system::{Ids, logins};
 use nix::fcntl::OFlag;
@@ -20,7 +21,8 @@ pub fn run() -> Result<u8, Failure> {
         && let Ok(excerpt) = excerpt()
     {
         let envelope = [b"*** TO <", &local[..], b"> FROM <", &sender, b">"].concat();
-        let notice = format!("\r\n\x07{}\r\n{}\r\n", printable(&envelope, '_'), printable(&excerpt, '/'));
+        let notice =
+            format!("\r\n\x07{}\r\n{}\r\n", printable_ascii(&envelope, '_'), printable_ascii(&excerpt, '/'));
         for terminal in logins::terminals(&user) {
             let _ = show(&terminal, &notice);
         }
@@ -45,11 +47,6 @@ fn excerpt() -> io::Result<Vec<u8>> {
     }
     text.truncate(WIDTH);
     Ok(text)
-}
-
-/// A stranger wrote it, so it must not steer the terminal.
-fn printable(text: &[u8], stand_in: char) -> String {
-    text.iter().map(|&byte| if matches!(byte, b' '..=b'~') { char::from(byte) } else { stand_in }).collect()
 }
 
 fn show(name: &[u8], notice: &str) -> io::Result<()> {

@@ -6,9 +6,8 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::{Child, Command};
 
-use bstr::ByteSlice;
 use nextmail_ipc::submit::{NotQueued, Queued, Receipt};
-use nextmail_mail::{Envelope, MessageId};
+use nextmail_mail::{Envelope, MessageId, printable};
 use nextmail_system::{clock, descriptors, process};
 
 use crate::queue_exit as exit;
@@ -87,8 +86,6 @@ impl QueueProgram {
 
 fn refusal(code: u8, reason: &[u8]) -> NotQueued {
     let said = |status: &str, text: &str| NotQueued::Program { status: status.into(), text: text.into() };
-    let printable =
-        |text: &[u8]| -> String { text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect() };
     match (code, reason) {
         (exit::OWN_REASON | exit::OTHER_OWN_REASON, [b'D', text @ ..]) if text.len() >= 2 => {
             said("5.3.0", printable(text).trim())

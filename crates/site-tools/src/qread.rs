@@ -5,7 +5,7 @@ use std::path::Path;
 
 use nextmail_control::{Control, layout};
 use nextmail_directory::Routing;
-use nextmail_mail::{Address, Route, Verdict, date, domain};
+use nextmail_mail::{Address, Route, Verdict, date, domain, printable_ascii};
 use nextmail_oneshot::Failure;
 use nextmail_queue::{Entry, Progress};
 
@@ -65,9 +65,5 @@ fn likely_route(routing: &Routing, address: &Address) -> Route {
 }
 
 fn printable(address: &Address) -> String {
-    address
-        .as_bytes()
-        .iter()
-        .map(|&byte| if matches!(byte, b' '..=b'~') { char::from(byte) } else { '_' })
-        .collect()
+    printable_ascii(address.as_bytes(), '_')
 }

@@ -3,6 +3,7 @@
 use std::ffi::CString;
 use std::io::{self, BufRead, Read};
 
+use nextmail_mail::printable_ascii;
 use nextmail_oneshot::Failure;
 use nextmail_system::clock;
 use nextmail_system::syslog::{self, Priority};
@@ -36,8 +37,9 @@ pub fn run() -> Result<u8, Failure> {
         let joint = if unfinished.is_some() { b"+" } else { b" " };
         let (stamp, priority) = unfinished.take().unwrap_or_else(|| (stamp(), priority(&piece)));
         if !piece.is_empty() {
-            let text = piece.drain(..).map(|byte| if matches!(byte, b' '..=b'~') { byte } else { b'?' });
-            syslog::write(priority, &stamp.bytes().chain(*joint).chain(text).collect::<Vec<_>>());
+            let text = printable_ascii(&piece, '?');
+            piece.clear();
+            syslog::write(priority, &stamp.bytes().chain(*joint).chain(text.bytes()).collect::<Vec<_>>());
         }
         unfinished = (!ends_line).then_some((stamp, priority));
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
 use nextmail_control::tcprules::Rule;
+use nextmail_mail::printable_ascii;
 use nextmail_smtp::server::{Config, Reply};
 
 /// Every variable that `qmail-smtpd` acts on.
@@ -80,10 +81,7 @@ impl Variables<'_> {
 
     /// `RBLSMTPD`, as `rblsmtpd` reads it.
     pub fn refusal(&self) -> Option<Reply> {
-        let printable = |text: &[u8]| -> String {
-            let shown = |&byte: &u8| if (b' '..=b'~').contains(&byte) { char::from(byte) } else { '?' };
-            text.iter().take(LONGEST_REASON).map(shown).collect()
-        };
+        let printable = |text: &[u8]| printable_ascii(&text[..text.len().min(LONGEST_REASON)], '?');
         match &self.get("RBLSMTPD")?[..] {
             [] => None,
             [b'-', text @ ..] => Some(Reply::new(553, "5.7.1", printable(text))),

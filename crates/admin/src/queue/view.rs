@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Read, Write};
 
 use anyhow::{Result, anyhow};
 use bstr::ByteSlice;
-use nextmail_mail::{Origin, Verdict, date};
+use nextmail_mail::{Origin, Verdict, date, printable};
 use nextmail_queue::{Channel, Progress, Queue, Status};
 use serde_json::json;
 
@@ -34,10 +34,6 @@ fn recipient_state(status: &Status) -> &'static str {
 fn reason(status: &Status) -> Option<String> {
     let text = status.last.as_ref()?.text.trim_ascii();
     (!text.is_empty()).then(|| printable(text))
-}
-
-fn printable(bytes: &[u8]) -> String {
-    bytes.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
 fn origin(origin: &Origin) -> (&'static str, Option<String>) {
