@@ -104,7 +104,8 @@ def test_each_program_opens_only_its_own_files(site: Site, maildir: Path, confin
         next((root / "queue/new").iterdir()): ({"queue-submit", "queue-manager"}, {"queue-submit"}),
         root / "queue/journal": ({"queue-submit"}, {"queue-submit"}),
         wait_for(lambda: next((root / "queue/progress").iterdir(), None), "a progress file"): (
-            {"queue-manager"},
+            # The group is let in for the sake of qmail-qstat.
+            {"queue-submit", "queue-manager"},
             {"queue-manager"},
         ),
         next((maildir / "new").iterdir()): ({"local-deliver"}, {"local-deliver"}),

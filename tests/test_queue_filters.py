@@ -81,3 +81,39 @@ def test_a_refused_forward_fails_or_waits_and_a_refused_bounce_is_kept(
     site.wait_for_log("failure: .*not_that_one")
     site.wait_for_log("^warning: .*cannot queue the bounce")
     assert len(site.queue()) == 2
+
+
+@pytest.mark.parametrize("size", [10, 300_000])
+def test_a_filter_that_hangs_is_killed(
+    stopped_site: Site, monkeypatch: pytest.MonkeyPatch, size: int
+) -> None:
+    site = stopped_site
+    site.add_user("ann")
+    site.control("timeoutqmailqueue", "1")
+    start_with_filter(site, "sleep 500", monkeypatch)
+    with pytest.raises(RuntimeError, match="451"):
+        site.send(ANN, b"x" * size)
+    assert "sleep" not in site.processes().values()
+
+
+def test_a_script_in_place_of_qmail_queue_sees_all_mail(stopped_site: Site) -> None:
+    site, maildir = stopped_site, stopped_site.add_user("ann")
+    [home] = assign_homes(site, "bob")
+    home.write(".qmail", f"&{ANN}\n")
+    program = site.root / "bin/qmail-queue"
+    original = program.rename(program.with_suffix(".orig"))
+    program.write_text(f"#!/bin/sh\n(echo X-Wrapped: yes; cat) | ${{QMAILQUEUE:-{original}}}\n")
+    program.chmod(0o755)
+    site.start()
+    site.send(home.address)
+    assert wait_for_mail(maildir)[0].count(b"X-Wrapped") == 2
+
+
+def test_the_reply_the_log_and_the_header_agree_on_qp(
+    stopped_site: Site, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    site, maildir = stopped_site, stopped_site.add_user("ann")
+    start_with_filter(site, "exec bin/qmail-queue", monkeypatch)
+    number = site.send(ANN)
+    assert f"Received: (qmail {number} invoked".encode() in wait_for_mail(maildir)[0]
+    assert f"> qp {number} uid" in site.log()

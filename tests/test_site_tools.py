@@ -238,3 +238,16 @@ def test_tcp_env_describes_the_connection(
 def test_tcp_env_needs_a_connection_unless_one_is_described(stopped_site: Site) -> None:
     assert run(stopped_site, "tcp-env", "true").returncode == 111
     assert run(stopped_site, "tcp-env", "sh", "-c", "exit 7", PROTO="TCP").returncode == 7
+
+
+@pytest.mark.root
+def test_the_queues_group_may_count_it(stopped_site: Site) -> None:
+    site = stopped_site
+    site.control("smtproutes", ":127.0.0.1:1")
+    site.start()
+    site.send("a@far.test")
+    site.wait_for_log("deferral")
+    site.stop()
+    monitor = {"user": 65534, "group": 65534, "extra_groups": [(site.root / "queue").stat().st_gid]}
+    output = subprocess.check_output([site.program("qmail-qstat")], text=True, **monitor)
+    assert output.splitlines()[0] == "messages in queue: 1"

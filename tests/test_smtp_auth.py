@@ -26,6 +26,7 @@ os.execvp(sys.argv[1], sys.argv[1:])
 
 @pytest.fixture
 def checker(stopped_site: Site) -> str:
+    stopped_site.control("smtpauth", "1")
     # A virtual environment may be out of the server's reach.
     python = "/usr/bin/python3" if Path("/usr/bin/python3").exists() else sys.executable
     return script(stopped_site, "checkpassword", f"exec {python} -c '{CHECKER}' \"$@\"")
@@ -95,6 +96,7 @@ def test_the_run_script_decides_what_is_offered(
     [["/bin/true"], ["host.test", "/bin/true"], ["gone", "/bin/true", "x"], ["echo", "/bin/false", "x"]],
 )
 def test_a_slip_in_the_run_script_lets_nobody_in(stopped_site: Site, arguments: list[str]) -> None:
+    stopped_site.control("smtpauth", "1")
     with tcpserver(stopped_site, "qmail-smtpd", *arguments) as front, Wire(front) as wire:
         assert wire.ask(plain()) in (454, 502) and wire.verdict(FAR) == 553
 
@@ -132,3 +134,9 @@ def test_tls_forgets_a_login_and_guessing_ends_the_session(stopped_site: Site, c
         wire.handshake()
         assert (wire.verdict(FAR), wire.ask(plain()), wire.ask("RSET")) == (553, 503, 250)
         assert wire.pipeline(*[plain(password="guess")] * 5) == [535] * 4 + [421]
+
+
+def test_there_is_no_auth_until_something_asks_for_it(stopped_site: Site, checker: str) -> None:
+    (stopped_site.root / "control/smtpauth").unlink()
+    with tcpserver(stopped_site, "qmail-smtpd", checker, "true") as front, Wire(front) as wire:
+        assert (offered(wire), wire.ask(plain())) == ([], 502)

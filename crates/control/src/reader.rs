@@ -100,6 +100,11 @@ impl Control {
         (T::read(self), std::mem::take(&mut self.faults))
     }
 
+    /// The installation that these files are in.
+    pub fn root(&self) -> &Path {
+        self.directory.parent().unwrap_or(&self.directory)
+    }
+
     /// The files that the last reading looked for.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.stamps.iter().map(|(path, _)| path.as_path())

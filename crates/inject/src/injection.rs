@@ -28,6 +28,7 @@ pub struct Request {
 
 /// The message is `lead`, and then the standard input.
 pub fn inject(request: Request, caller: &Caller, lead: &[u8]) -> Result<u8, Failure> {
+    nextmail_system::process::allow_more_memory()?;
     let root = nextmail_oneshot::root();
     let settings = nextmail_oneshot::load::<InjectSettings>(&root)?.overridden_by_variables()?;
     let completion = Completion::new(&settings)?;

@@ -52,10 +52,15 @@ pub struct Notify {
 /// Where a message came from. The queue believes it only from the UID that could know.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Origin {
-    Network { client: IpAddr, trusted: bool },
+    Network {
+        client: IpAddr,
+        trusted: bool,
+    },
     Bounce,
     Forward,
     Local,
+    /// Through the `qmail-queue` with this process id.
+    QueueProgram(u32),
 }
 
 /// Where a recipient's copy goes. It is decided once.
@@ -81,6 +86,13 @@ impl Envelope {
     pub fn new(sender: Address, recipients: impl IntoIterator<Item = Address>) -> Self {
         let recipient = |address| Recipient { address, ..Recipient::default() };
         Self { sender, recipients: recipients.into_iter().map(recipient).collect(), ..Self::default() }
+    }
+}
+
+impl Origin {
+    /// The number by which whoever queued message `id` knows it: qmail's `qp`.
+    pub fn receipt_number(&self, id: MessageId) -> u64 {
+        if let Self::QueueProgram(pid) = *self { pid.into() } else { id.0 }
     }
 }
 

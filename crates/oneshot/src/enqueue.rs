@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use nextmail_control::{layout, programs};
 use nextmail_ipc::submit::{NotQueued, Receipt};
@@ -16,7 +17,7 @@ use crate::{QUEUE_VARIABLE, SitePrograms, Spool};
 pub struct Enqueue(Result<Way, NotQueued>);
 
 enum Way {
-    Spooled { spool: Spool, root: PathBuf, origin: Origin },
+    Spooled { spool: Spool, root: PathBuf, origin: Origin, limit: Duration },
     Program(QueueProgram),
 }
 
@@ -31,8 +32,15 @@ impl Enqueue {
         let way = usual.and_then(|usual| {
             let program = given.or(usual.queue).filter(|program| !program.is_empty()).map(PathBuf::from);
             match program {
-                Some(program) => QueueProgram::start(root, &program, variables).map(Way::Program),
-                None => Ok(Way::Spooled { spool: Spool::default(), root: root.into(), origin }),
+                Some(program) => {
+                    QueueProgram::start(root, &program, variables, usual.queue_limit).map(Way::Program)
+                }
+                None => Ok(Way::Spooled {
+                    spool: Spool::default(),
+                    root: root.into(),
+                    origin,
+                    limit: usual.queue_limit,
+                }),
             }
         });
         Self(way)
@@ -41,13 +49,13 @@ impl Enqueue {
     /// A program's receipt has its process id in place of the message's id. DSN parameters do not
     /// reach a program, since qmail's envelope has no room for them.
     pub fn commit(self, envelope: &Envelope) -> Receipt {
-        let (mut spool, root, origin) = match self.0? {
+        let (mut spool, root, origin, limit) = match self.0? {
             Way::Program(program) => return program.commit(envelope),
-            Way::Spooled { spool, root, origin } => (spool, root, origin),
+            Way::Spooled { spool, root, origin, limit } => (spool, root, origin, limit),
         };
         spool.offer_to_daemon(&root, &origin, envelope).unwrap_or_else(|| {
             let mut program =
-                QueueProgram::start(&root, &Path::new(layout::BIN).join(programs::SET_ID), &[])?;
+                QueueProgram::start(&root, &Path::new(layout::BIN).join(programs::SET_ID), &[], limit)?;
             spool.replay(|bytes| {
                 program.write(bytes);
                 Ok(())

@@ -4,6 +4,7 @@ pub mod envelope;
 pub mod queue_exit;
 
 mod enqueue;
+mod limited;
 mod queue_program;
 mod site_programs;
 mod spool;

@@ -1,15 +1,18 @@
 //! Calling a program that has `qmail-queue`'s interface.
 
 use std::ffi::OsString;
-use std::io::{self, BufWriter, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, BufWriter, PipeReader, Read, Write};
 use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::Command;
+use std::time::Duration;
 
 use nextmail_ipc::submit::{NotQueued, Queued, Receipt};
 use nextmail_mail::{Envelope, MessageId, printable};
 use nextmail_system::{clock, descriptors, process};
 
+use crate::limited::{LimitedChild, LimitedPipe};
 use crate::queue_exit as exit;
 
 /// Where a program may write its own reason: the patched qmails and simscan use 4, notqmail 6.
@@ -18,34 +21,35 @@ const LONGEST_REASON: usize = 255;
 
 /// The fields are dropped in this order, which cancels the message and then waits.
 pub struct QueueProgram {
-    message: io::Result<BufWriter<PipeWriter>>,
-    envelope: PipeWriter,
+    message: io::Result<BufWriter<LimitedPipe>>,
+    envelope: LimitedPipe,
     reason: PipeReader,
-    child: Reaped,
-}
-
-struct Reaped(Child);
-
-impl Drop for Reaped {
-    fn drop(&mut self) {
-        let _ = self.0.wait();
-    }
+    child: LimitedChild,
 }
 
 impl QueueProgram {
-    pub fn start(root: &Path, program: &Path, variables: &[(OsString, OsString)]) -> Result<Self, NotQueued> {
+    pub fn start(
+        root: &Path,
+        program: &Path,
+        variables: &[(OsString, OsString)],
+        limit: Duration,
+    ) -> Result<Self, NotQueued> {
         let start = || {
             let ((their_message, message), (their_envelope, envelope)) = (io::pipe()?, io::pipe()?);
             let (reason, their_reason) = io::pipe()?;
             let mut command = Command::new(root.join(program));
             command.current_dir(root).env_remove(descriptors::VARIABLE).envs(variables.iter().cloned());
-            command.stdin(their_message).stdout(their_envelope);
+            command.stdin(their_message).stdout(their_envelope).process_group(0);
+            let (message, envelope) = (LimitedPipe::new(message, limit)?, LimitedPipe::new(envelope, limit)?);
             let asked = std::env::var("ERROR_FD")
                 .ok()
                 .and_then(|number| number.parse().ok())
                 .filter(|number| (3..64).contains(number));
             let numbers: Vec<_> = REASON_DESCRIPTORS.into_iter().chain(asked).collect();
-            let child = Reaped(process::spawn_with_descriptor(command, their_reason.as_fd(), &numbers)?);
+            let child = LimitedChild {
+                child: process::spawn_with_descriptor(command, their_reason.as_fd(), &numbers)?,
+                limit,
+            };
             io::Result::Ok(Self {
                 message: Ok(BufWriter::with_capacity(64 << 10, message)),
                 envelope,
@@ -70,14 +74,19 @@ impl QueueProgram {
         let records = crate::envelope::encode(envelope);
         let sent = flushed.and_then(|()| pipe.write_all(records.as_deref().unwrap_or_default()));
         drop(pipe);
+        if sent.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::TimedOut) {
+            child.limit = Duration::ZERO;
+        }
 
         // The reason is short enough to wait in its pipe, which a child of the program may still hold.
-        let code = child.0.wait()?.code();
+        let code = child.wait()?.code();
         let mut text = [0; LONGEST_REASON];
         let length = if descriptors::is_readable(&reason) { reason.read(&mut text)? } else { 0 };
         match code {
             _ if records.is_none() => Err(NotQueued::BadAddress),
-            Some(0) => Ok(sent.map(|()| Queued { id: MessageId(child.0.id().into()), born: clock::now() })?),
+            Some(0) => {
+                Ok(sent.map(|()| Queued { id: MessageId(child.child.id().into()), born: clock::now() })?)
+            }
             Some(code) => Err(refusal(code as u8, &text[..length])),
             None => Err(NotQueued::Unavailable("the queue program was killed".into())),
         }

@@ -34,9 +34,12 @@ impl Log {
         Self(Mutex::new(counts))
     }
 
-    pub fn new_message(&self, Entry { id, size, envelope, uid, .. }: &Entry) {
+    pub fn new_message(&self, Entry { id, size, envelope, uid, origin, .. }: &Entry) {
         let sender = LogText(envelope.sender.as_bytes());
-        lines(&format!("new msg {id}\ninfo msg {id}: bytes {size} from <{sender}> qp {id} uid {uid}\n"));
+        lines(&format!(
+            "new msg {id}\ninfo msg {id}: bytes {size} from <{sender}> qp {} uid {uid}\n",
+            origin.receipt_number(*id)
+        ));
     }
 
     /// Each recipient is a delivery with a number of its own. Returns the first.

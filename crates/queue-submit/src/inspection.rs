@@ -18,8 +18,10 @@ pub fn inspect(origin: &Origin, envelope: &Envelope, mut content: impl Read) -> 
     {
         return Err(NotQueued::BadAddress);
     }
-    // What this host has just added does not count. A queue filter may have added some lines too.
-    let ours = if *origin == Origin::Local { 10 } else { 2 };
+    // As in qmail, a local user's mail is not counted.
+    if matches!(origin, Origin::Local | Origin::QueueProgram(_)) {
+        return Ok(());
+    }
     let (mut count, mut buffer) = (HopCount::default(), [0; 4096]);
     while !count.has_ended() {
         match content.read(&mut buffer)? {
@@ -27,5 +29,6 @@ pub fn inspect(origin: &Origin, envelope: &Envelope, mut content: impl Read) -> 
             amount => count.feed(&buffer[..amount]),
         }
     }
-    if count.hops() >= HopCount::LIMIT + ours { Err(NotQueued::Looping) } else { Ok(()) }
+    // The two lines that this host has just added do not count.
+    if count.hops() >= HopCount::LIMIT + 2 { Err(NotQueued::Looping) } else { Ok(()) }
 }

@@ -37,18 +37,20 @@ fn not_queued(refusal: impl Into<NotQueued>) -> Failure {
 
 pub fn run() -> Result<u8, Failure> {
     nextmail_system::process::distrust_caller(LONGEST_RUN_SECONDS).map_err(not_queued)?;
+    nextmail_system::process::allow_more_memory().map_err(not_queued)?;
     let privilege = SetId::suspend().map_err(not_queued)?;
     let root = nextmail_oneshot::enter_root().map_err(|failure| Failure { code: NO_ROOT, ..failure })?;
     let mut spool = Spool::default();
     read_message(&mut spool)?;
     let envelope = envelope::read()?;
-    match spool.offer_to_daemon(Path::new("."), &Origin::Local, &envelope) {
+    let origin = Origin::QueueProgram(std::process::id());
+    match spool.offer_to_daemon(Path::new("."), &origin, &envelope) {
         Some(receipt) => _ = receipt.map_err(not_queued)?,
         None => {
             let caller = Ids::current();
             let may_use_privilege = is_own_installation(&root);
             if may_use_privilege { privilege.resume() } else { privilege.give_up() }.map_err(not_queued)?;
-            deposit(caller, spool, envelope)?;
+            deposit(caller, origin, spool, envelope)?;
         }
     }
     Ok(0)
@@ -69,7 +71,7 @@ fn is_own_installation(root: &Path) -> bool {
         && [".", layout::BIN].into_iter().all(is_roots)
 }
 
-fn deposit(caller: Ids, mut spool: Spool, envelope: Envelope) -> Result<(), Failure> {
+fn deposit(caller: Ids, origin: Origin, mut spool: Spool, envelope: Envelope) -> Result<(), Failure> {
     let accounts = Accounts::load().map_err(failure(BAD_CONFIGURATION, "cannot read the control files"))?;
     if Ids::current().is_root() {
         let queue =
@@ -78,7 +80,7 @@ fn deposit(caller: Ids, mut spool: Spool, envelope: Envelope) -> Result<(), Fail
     }
     let mut deposit =
         Deposit::begin(Path::new(layout::QUEUE)).map_err(failure(NO_QUEUE, "cannot write to the queue"))?;
-    let (id, origin) = (deposit.id, Origin::Local);
+    let id = deposit.id;
     let received =
         submission::received_line(&accounts, caller.uid, &origin, id, deposit.born).map_err(not_queued)?;
     deposit.write(received.as_bytes()).map_err(not_queued)?;

@@ -47,8 +47,7 @@ impl<'a> Submission<'a> {
     }
 }
 
-/// Fails if `uid` may not claim that origin. The id stands where qmail has its process id, as it
-/// does in the 250 reply and the log.
+/// Fails if `uid` may not claim that origin.
 pub fn received_line(
     accounts: &Accounts,
     uid: u32,
@@ -68,7 +67,7 @@ pub fn received_line(
         _ if accounts.separated && is(accounts.qmails) => "for bounce".into(),
         _ => format!("by uid {uid}"),
     };
-    Ok(format!("Received: (qmail {id} invoked {how}); {}\n", date::header(born)))
+    Ok(format!("Received: (qmail {} invoked {how}); {}\n", origin.receipt_number(id), date::header(born)))
 }
 
 pub fn check_room(free_bytes: u64, origin: &Origin, content: &[u8]) -> io::Result<()> {

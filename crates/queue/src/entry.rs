@@ -70,6 +70,7 @@ impl Entry {
             Origin::Bounce => _ = Writer::new(out, "origin").text("bounce"),
             Origin::Forward => _ = Writer::new(out, "origin").text("forward"),
             Origin::Local => _ = Writer::new(out, "origin").text("local"),
+            Origin::QueueProgram(pid) => _ = Writer::new(out, "origin").text("local").text(pid),
         }
         let envelope = &self.envelope;
         for (_, tag) in
@@ -143,7 +144,7 @@ impl Entry {
                 self.origin = match fields.word()? {
                     "bounce" => Origin::Bounce,
                     "forward" => Origin::Forward,
-                    "local" => Origin::Local,
+                    "local" => fields.parse().map_or(Origin::Local, Origin::QueueProgram),
                     client => Origin::Network { trusted: client == "trusted", client: fields.parse()? },
                 }
             }

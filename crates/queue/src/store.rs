@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -35,7 +35,7 @@ impl Queue {
             (self.root.join(TMP), writer, 0o700),
             (self.messages.clone(), writer, 0o750),
             (self.root.join("cur"), writer, 0o750),
-            (self.progress.clone(), manager, 0o700),
+            (self.progress.clone(), manager, 0o750),
         ]
     }
 
@@ -94,7 +94,11 @@ impl Queue {
     /// `due` is kept as the file's time, so that a restart need not open it; without it, that is now.
     pub fn record(&self, id: MessageId, events: &[Event], due: Option<u64>) -> io::Result<File> {
         let mut file = File::options().append(true).create(true).mode(0o600).open(self.progress_path(id))?;
-        file.write_all(&progress::encode(events, file.metadata()?.len() == 0))?;
+        let is_first = file.metadata()?.len() == 0;
+        if is_first {
+            file.set_permissions(fs::Permissions::from_mode(0o640))?;
+        }
+        file.write_all(&progress::encode(events, is_first))?;
         if let Some(due) = due {
             file.set_modified(UNIX_EPOCH + Duration::from_secs(due))?;
         }

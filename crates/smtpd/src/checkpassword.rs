@@ -7,12 +7,12 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use bstr::BString;
 use nextmail_smtp::server::Mechanism::{CramMd5, Login, Plain};
 use nextmail_smtp::server::{AuthOffer, Credentials, LoginVerdict, Mechanism};
 use nextmail_system::{log, process};
 use tokio::time::{Instant, sleep};
 
+use crate::SmtpdSettings;
 use crate::variables::Variables;
 
 /// What a checkpassword program reads.
@@ -51,11 +51,11 @@ impl Checker {
         Some(Self { host: starts_with_host.then(|| command.remove(0)), command })
     }
 
-    /// `None` if `SMTPAUTH` turns logins off.
+    /// `None` if logins are off.
     pub fn offer(
         checker: Option<&Self>,
         variables: &Variables<'_>,
-        me: &BString,
+        settings: &SmtpdSettings,
     ) -> anyhow::Result<Option<AuthOffer>> {
         let setting = variables.get("SMTPAUTH").map(|setting| setting.to_ascii_lowercase());
         let is_compulsory = setting.as_ref().is_some_and(|setting| setting.starts_with(b"!"));
@@ -72,6 +72,7 @@ impl Checker {
             Some(b"cram") => &[CramMd5],
             Some(b"+cram") => &[Login, Plain, CramMd5],
             None if checker.host.is_some() => &[Login, Plain, CramMd5],
+            None if !settings.offers_auth => return Ok(None),
             _ => &[Login, Plain],
         };
         let host = checker.host.as_ref().filter(|host| !host.is_empty());
@@ -81,7 +82,7 @@ impl Checker {
             needs_tls: variables.switch("FORCETLS").unwrap_or(setting.is_some()),
             is_compulsory,
             sender_must_be_login: variables.is_on("FORCEAUTHMAILFROM"),
-            host: host.map_or(me.clone(), |host| host.as_encoded_bytes().into()),
+            host: host.map_or(settings.me.clone(), |host| host.as_encoded_bytes().into()),
             nonce: u64::from_ne_bytes(process::random()?),
         }))
     }

@@ -89,7 +89,7 @@ fn begin_smtp(arguments: Vec<OsString>, is_secure: bool) -> Result<(Visit, Sessi
         certificates::DEFAULT
     );
     server.checker = Checker::from_arguments(arguments);
-    let offer = Checker::offer(server.checker.as_ref(), &ENVIRONMENT, &settings.me)?;
+    let offer = Checker::offer(server.checker.as_ref(), &ENVIRONMENT, &settings)?;
     client.is_filtered = SitePrograms::load()?.queue.is_some();
     let config = ENVIRONMENT.adjust(&settings.session);
     let visit = Visit::new(Box::leak(Box::new(server)), settings.into(), client);

@@ -18,6 +18,8 @@ pub struct SmtpdSettings {
     pub(crate) most_connections: usize,
     pub(crate) most_per_address: usize,
     pub(crate) issues_tls_tickets: bool,
+    /// Where `SMTPAUTH` is not set, as in the patches from before it.
+    pub(crate) offers_auth: bool,
     pub relay_clients: Networks,
     /// `None` if there is no `rcpthosts`.
     pub accepted_domains: Option<DomainList>,
@@ -66,6 +68,7 @@ impl SmtpdSettings {
             timeout: control.timeout("timeoutsmtpd", 1200),
             most_connections,
             most_per_address,
+            offers_auth: control.number("smtpauth", 0) != 0,
             issues_tls_tickets: control.number("tlstickets", 1) != 0,
             relay_clients: Networks::read(control, "relayclients"),
             accepted_domains: DomainList::read(control, "rcpthosts"),

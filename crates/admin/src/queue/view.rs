@@ -43,7 +43,7 @@ fn origin(origin: &Origin) -> (&'static str, Option<String>) {
         }
         Origin::Bounce => ("bounce", None),
         Origin::Forward => ("forward", None),
-        Origin::Local => ("local", None),
+        Origin::Local | Origin::QueueProgram(_) => ("local", None),
     }
 }
 
