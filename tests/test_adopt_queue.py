@@ -203,3 +203,17 @@ def test_killed_again_and_again_it_loses_and_doubles_nothing(old: QmailSite) -> 
     waiting = [int(path.name) for path in old.root.glob("queue/info/*/*")]
     assert sorted(old.part("mess", one).read_bytes() for one in waiting) == sorted(map(old.content, numbers))
     assert [path.read_text() for path in old.root.glob("queue/bounce/*")] == [REFUSAL] * 130
+
+
+def test_an_entry_that_has_lost_its_recipients_or_its_sender_is_damaged(old: QmailSite) -> None:
+    emptied, orphan = (old.add_routed(remote=["Ta@far.test"]) for _ in range(2))
+    finished = old.add_routed(remote=["Da@far.test"])
+    old.part("remote", emptied).write_bytes(b"")
+    for number in (orphan, finished):
+        old.part("info", number).unlink()
+    before, done = set(old.old_files()), old.command("adopt")
+    assert "queue: 0." in done.stdout and f"{finished} is damaged" not in done.stderr
+    assert f"{emptied}: it is empty" in done.stderr and f"{orphan} is missing" in done.stderr
+    assert f"queue/remote/{orphan % SPLIT}/{orphan}" in old.command("check").stderr
+    assert "still has messages (2," in old.command("adopt", "--commit").stderr
+    assert set(old.old_files()) == before

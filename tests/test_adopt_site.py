@@ -1,6 +1,7 @@
 """`nextmail adopt`: programs, services and policies, and what `check` says of them."""
 
 import os
+import shutil
 import smtplib
 import subprocess
 from collections.abc import Iterator
@@ -8,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from harness.qmail import ALIAS, NOFILES, QMAIL, QMAILD, QMAILQ, QMAILR, QmailSite, put
+from harness.qmail import ALIAS, NOFILES, QMAIL, QMAILD, QMAILQ, QMAILR, QMAILS, QmailSite, put
 from harness.site import MESSAGE, PASSWORD_HASH, PROGRAMS, SENDER, Site, wait_for_mail
 from harness.system import is_listening, wait_for
-from harness.users import assign_homes
+from harness.users import Home, assign_homes, write_users
 
 pytestmark = pytest.mark.root
 
@@ -64,6 +65,7 @@ def test_a_broken_control_file_or_a_taken_name_stops_it_before_any_change(old: Q
 def test_a_supervised_site_is_taken_over_and_given_back_as_it_was(old: QmailSite) -> None:
     [alice] = assign_homes(old, "alice")
     old.control("maxrcpt", "77")
+    old.patch("qmail-smtpd", "control/maxrcpt")
     old.supervise_sending()
     listener = f"tcpserver -HRl0 -u {QMAILD} -g {NOFILES} 127.0.0.1 25 {old.program('qmail-smtpd')}"
     old.launch(
@@ -98,9 +100,12 @@ def test_a_supervised_site_is_taken_over_and_given_back_as_it_was(old: QmailSite
 
 
 def test_without_a_supervisor_it_is_started_as_before_or_the_command_is_given(old: QmailSite) -> None:
-    assert f"until you run: {old.root}/rc &" in old.admin("adopt")
+    said = old.admin("adopt")
+    assert said.endswith(f"until you run: {old.root}/rc &\n") and "taken over" not in said
+    assert "nothing delivers mail" in old.command("check").stderr
     first = old.launch(old.root / "rc")
     old.wait_for_log("^status: ")
+    assert "nothing delivers mail" not in old.command("check").stderr
     said = old.admin("adopt", "--revert")
     assert first.wait(10) == 0 and old.sender() != first.pid and "until you run" not in said
     assert Path(f"/proc/{old.sender()}/fd/1").samefile(old.log_path)
@@ -165,10 +170,14 @@ def test_what_is_ignored_or_unsafe_is_named_by_adopt_and_by_check(old: QmailSite
         "supervise/smtpd/run",
         f"""# ENABLE_SPP=1
         BIN={old.root}/bin; export SPFBEHAVIOR=3 SMTPAUTH="" FORCETLS=0
-        exec envdir ./env tcpserver -v -x{smtp} 0 25 $BIN/qmail-smtpd /bin/checkpassword /bin/true 2>&1""",
+        MFCHECK=1 # and more
+        export MFCHECK DKIMSIGN=/x LC_ALL=C TZ=UTC; PRIVATE=1
+        exec env GREETDELAY=5 envdir ./env tcpserver -v -x{smtp} 0 25 \\
+            $BIN/qmail-smtpd /bin/checkpassword /bin/true 2>&1""",
     )
     (old.root / "supervise/smtpd/env").mkdir()
     (old.root / "supervise/smtpd/env/CHKUSER_START").write_text("ALWAYS\n")
+    (old.root / "supervise/smtpd/env/DENY_TLS").write_text("1\n")
     old.script(
         "supervise/qmqpd/run", f"exec tcpserver -Rx {qmqp} -u {QMAILD} 0 628 {old.program('qmail-qmqpd')}"
     )
@@ -183,6 +192,7 @@ def test_what_is_ignored_or_unsafe_is_named_by_adopt_and_by_check(old: QmailSite
                 f"sets {name}, which this"
                 for name in ("QMAILLOCAL", "SPFBEHAVIOR", "CHKUSER_START", "RCPTCHECK")
             ),
+            *(f"sets {name}, which" for name in ("MFCHECK", "DKIMSIGN", "GREETDELAY", "DENY_TLS")),
             "control/spfbehavior is not read",
             "runs qmail-smtpd as root",
             "runs qmail-qmqpd unconfined",
@@ -194,7 +204,118 @@ def test_what_is_ignored_or_unsafe_is_named_by_adopt_and_by_check(old: QmailSite
             assert words in done.stderr
         for words in ("ENABLE_SPP", "DATABYTES", "concurrencyincoming", "qmqpservers", "defaultdomain"):
             assert words not in done.stderr
+        assert not any(f"sets {name}," in done.stderr for name in ("BIN", "PRIVATE", "LC_ALL", "TZ"))
     assert "advice: control/databytes is 0" in done.stderr and "is not read" not in done.stderr.replace(
         "spfbehavior is not read", ""
     )
     assert (old.root / "control/tcprules").read_text() == f"qmqp {qmqp}\n"
+
+
+def as_user(uid: int) -> list[str]:
+    return ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
+
+
+def test_an_ordinary_users_processes_are_not_taken_for_the_sites(old: QmailSite) -> None:
+    joe, rules = Home(old, "joe"), compile_rules(old, "joe", ":allow\n")
+    sleep = shutil.copy("/bin/sleep", joe.path / "qmail-send")
+    namesake = old.launch(*as_user(joe.uid), "env", "-C", old.root, sleep, "600")
+    service = old.script("../service/run", f"exec {old.program('qmail-qmqpd')} -x {rules}").parent
+    old.launch(*as_user(joe.uid), "env", "-C", service, shutil.copy(sleep, joe.path / "supervise"), "600")
+    old.launch(*as_user(joe.uid), "tcpserver", "-x", rules, "127.0.0.1", "6280", old.program("qmail-qmqpd"))
+    wait_for(lambda: old.sender() and is_listening(6280), "joe's programs")
+    for option in ([], ["--revert"]):
+        done = old.command("adopt", *option)
+        assert done.stdout.endswith(f"until you run: {old.root}/rc &\n") and namesake.poll() is None
+        assert str(service) not in done.stdout and not (old.root / "control/tcprules").exists()
+        assert option or "its settings are passed over" in done.stderr
+
+
+@pytest.mark.parametrize("is_link", [False, True])
+def test_only_a_fifo_is_taken_for_a_services_control(old: QmailSite, is_link: bool) -> None:
+    state = old.script("supervise/send/run", f"exec {old.root}/rc").parent / "supervise"
+    state.mkdir()
+    (state / "status").write_bytes(bytes(17) + b"u")
+    victim = put(old.scratch / "victim", b"kept", 0, 0o600)
+    (os.symlink if is_link else os.link)(victim, state / "control")
+    assert "leave you to start it" in old.admin("adopt") and victim.read_bytes() == b"kept"
+
+
+@pytest.mark.parametrize(("redirection", "plan"), [("0>>", "as it was started"), ("0<", "YOUR-LOGGER")])
+def test_a_log_is_reused_only_if_it_was_open_for_writing(old: QmailSite, redirection: str, plan: str) -> None:
+    spawner = shutil.copy("/bin/sleep", old.scratch / "qmail-lspawn")
+    sender = " ".join([*as_user(QMAILS), shutil.copy("/bin/sleep", str(old.scratch / "qmail-send"))])
+    old.launch("sh", "-c", f"cd {old.root}; {spawner} 600 & exec {sender} 600 {redirection}{old.log_path}")
+    wait_for(lambda: {"qmail-send", "qmail-lspawn"} <= set(old.residents().values()), "qmail")
+    assert plan in old.admin("adopt", "--dry-run")
+
+
+def refusal(site: QmailSite) -> str:
+    """What adoption says as it stops, having changed nothing."""
+    before, dry, done = site.snapshot(), site.command("adopt", "--dry-run"), site.command("adopt")
+    assert (dry.returncode, done.returncode, dry.stderr) == (1, 1, done.stderr) and site.snapshot() == before
+    return done.stderr
+
+
+def test_a_table_out_of_reach_stops_it_and_an_ignored_line_does_not(old: QmailSite) -> None:
+    assign_homes(old, "alice")
+    old.control("virtualdomains", "no colon")
+    (old.root / "users/cdb").chmod(0o600)
+    assert "users/cdb: Permission denied (os error 13); qmailp (" in refusal(old)
+    (old.root / "users/cdb").chmod(0o644)
+    done = old.command("adopt")
+    assert done.returncode == 0 and "warning: control/virtualdomains:1" in done.stderr
+    assert "fault:" not in done.stderr
+
+
+def test_owners_that_cannot_be_served_stop_it_and_group_0_is_served(old: QmailSite) -> None:
+    operator, manager = Home(old, "operator"), Home(old, "manager")
+    operator.gid = 0
+    served = operator.assignment("=operator")
+    refused = [f"=a:a:{QMAILD}:{NOFILES}:/a:::", f"+b-:b:{manager.uid}:{QMAIL}:/b:-::"]
+    write_users(old, [served, *refused])
+    said = refusal(old)
+    assert f'"a" cannot be delivered as {QMAILD}:{NOFILES}: one of the mail services' in said
+    assert f'"b-" cannot be delivered as {manager.uid}:{QMAIL}: its group is the queue' in said
+
+    write_users(old, [served])
+    passwd = old.scratch / "passwd"
+    passwd.write_text(f"manager:x:{manager.uid}:{QMAIL}::{manager.path}:\nhomeless:x:61999:{QMAIL}::/:\n")
+    passwd.chmod(0o644)
+    steps = f'mount --bind {passwd} /etc/passwd; exec "$@"'
+    command = ["unshare", "--mount", "sh", "-ec", steps, "sh", *old.command_line("adopt")]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 1 and '/etc/passwd: mail for "manager"' in done.stderr
+    assert "homeless" not in done.stderr
+
+    old.add_unrouted(operator.address)
+    old.supervise_sending()
+    old.admin("adopt")
+    wait_for_mail(operator.maildir)
+    write_users(old, refused)
+    assert old.command("check").returncode == 1
+
+
+@pytest.mark.parametrize("had_patterns", [False, True])
+def test_badmailfrom_keeps_its_meaning(old: QmailSite, had_patterns: bool) -> None:
+    [alice] = assign_homes(old, "alice")
+    old.control("badmailfrom", "!offer@spam.test")
+    old.patch("qmail-smtpd", "regcomp" if had_patterns else "")
+    old.supervise_sending()
+    old.admin("adopt")
+    old.launch("tcpserver", "-HRl0", "127.0.0.1", "2525", old.program("qmail-smtpd"))
+    wait_for(lambda: is_listening(2525), "tcpserver")
+    for sender, verdict in [("!offer@spam.test", 553), (SENDER, 553 if had_patterns else 250)]:
+        with smtplib.SMTP("127.0.0.1", 2525, "client.test") as client:
+            client.helo()
+            client.mail(sender)
+            assert client.rcpt(alice.address)[0] == verdict
+
+
+def test_a_file_that_qmail_never_read_stops_it(old: QmailSite) -> None:
+    old.control("badhelo", "oldpc")
+    old.control("outgoingip", "127.0.0.1")
+    assert "never read control/badhelo, control/outgoingip, and" in refusal(old)
+    old.patch("qmail-remote", "control/outgoingip")
+    assert "never read control/badhelo, and NextMail would; remove or rename" in refusal(old)
+    (old.root / "control/badhelo").unlink()
+    old.admin("adopt")

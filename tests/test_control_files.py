@@ -113,3 +113,22 @@ def test_a_defaultdelivery_of_only_comments_does_not_discard_mail(stopped_site: 
     [alice] = assign_homes(stopped_site, "alice")
     assert deliver(stopped_site, alice.address).result == "success"
     assert (alice.path / "Mailbox").read_text().endswith("Hello.\n\n")
+
+
+def test_check_warns_of_a_password_that_everyone_can_read(stopped_site: Site) -> None:
+    def exposed() -> list[str]:
+        return [line.split()[0] for line in findings(stopped_site, "warning") if "holds a password" in line]
+
+    stopped_site.control("smtproutes", ":127.0.0.1:1")
+    assert exposed() == []
+    for name in ("authsenders", "smtproutes"):
+        stopped_site.control(name, ":127.0.0.1:1|ann|s3cret")
+    assert exposed() == ["control/authsenders", "control/smtproutes"]
+    (stopped_site.root / "control/authsenders").chmod(0o600)
+    assert exposed() == ["control/smtproutes"]
+
+
+def test_check_opens_the_tables_that_tcprules_names(stopped_site: Site) -> None:
+    stopped_site.control("tcprules", f"smtp {stopped_site.scratch}/missing.cdb")
+    [fault] = findings(stopped_site, "fault")
+    assert fault.startswith(f"control/tcprules: {stopped_site.scratch}/missing.cdb: No such file")

@@ -270,7 +270,6 @@ def test_the_supervisor_refuses_root_and_services_as_owners(
     forbidden = [
         (0, 0),
         (0, user),
-        (user, 0),
         (user, ids(site, "qmailq")[1]),
         (unchanged, user),
         (user, unchanged),

@@ -19,7 +19,8 @@ SPLIT = 7
 
 STAND_INS = ["qmail-smtpd", "qmail-qmqpd", "qmail-local", "qmail-lspawn", "qmail-pop3d", "sendmail"]
 SCRIPTS = {
-    "qmail-start": "cd {root}/queue && exec {root}/bin/qmail-send",
+    "qmail-start": f"cd {{root}}/queue && exec setpriv --reuid {QMAILS} --regid {QMAIL} --clear-groups "
+    "{root}/bin/qmail-send",
     "qmail-send": "exec 9<lock/sendmutex; flock 9; trap exit TERM; while :; do sleep 0.1 9<&-; done",
     "qmail-showctl": f"""echo 'qmail home directory: {{root}}.'
 echo 'user ids: {ALIAS}, {QMAILD}, {QMAILL}, 0, {QMAILP}, {QMAILQ}, {QMAILR}, {QMAILS}.'
@@ -71,6 +72,11 @@ class QmailSite(Site):
         for name, text in SCRIPTS.items():
             self.script(f"bin/{name}", text.format(root=self.root))
         self.script("rc", f'exec env - PATH="{self.root}/bin:$PATH" qmail-start ./Maildir/')
+
+    def patch(self, program: str, words: str) -> None:
+        """Makes a program look as if it knew of something."""
+        with open(self.program(program), "ab") as file:
+            file.write(words.encode())
 
     def make_queue(self) -> None:
         queue = put(self.root / "queue", None, QMAILQ, 0o750)

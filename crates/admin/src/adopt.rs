@@ -36,14 +36,14 @@ pub fn run(root: &Path, options: &Options) -> Result<()> {
     }
     let site = Site { root: std::env::current_dir()?, accounts: accounts::find()? };
     site.check_reachable()?;
-    let services = services::find();
+    let services = services::find(&site.accounts);
     let adoption = Adoption::plan(site.accounts, &services)?;
     println!("Found the site at {}.", site.root.display());
     services.iter().for_each(|service| println!("  {} is run by {service}", service.kind.program()));
     print!("{}", adoption.describe()?);
 
-    let findings = Findings::of_configuration(&site.accounts, &services)?;
+    let findings = Findings::of_configuration(&site.accounts, &services)?.for_adoption();
     findings.print();
-    ensure!(findings.broken.is_empty(), "nothing was changed: mend the broken control files first");
+    ensure!(findings.broken.is_empty(), "nothing was changed: mend the faults first");
     turn.map_or(Ok(()), |turn| adoption.run(&turn))
 }

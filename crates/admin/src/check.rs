@@ -10,14 +10,17 @@ use bstr::ByteSlice;
 use nextmail_adopt::services::{self, Kind, Service};
 use nextmail_adopt::{audit, is_same_file};
 use nextmail_control::listen::Listeners;
-use nextmail_control::{Accounts, Control, Effect, Faults, Settings, certificates, layout, programs};
-use nextmail_directory::{Routing, Users};
+use nextmail_control::tcprules::{Caller, TcpRules};
+use nextmail_control::{Accounts, Cdb, Control, Effect, Faults, Settings, certificates, layout, programs};
+use nextmail_directory::Routing;
 use nextmail_install::{DOMAIN_KEYS, as_user};
 use nextmail_queue::Queue;
+use nextmail_remote_send::RemoteSettings;
 use nextmail_smtpd::{HONOURED_VARIABLES, SmtpdSettings};
 use nextmail_system::{Ids, sandbox};
 
 use crate::domain::shadowing;
+use crate::owners;
 use crate::readers::{self, Reader};
 use crate::site::Site;
 
@@ -33,7 +36,7 @@ const WORTH_TURNING_ON: [(&str, &str); 3] = [
 
 #[derive(Default)]
 pub struct Findings {
-    /// Faults in control files that keep a program from starting.
+    /// The faults that stop mail or open a relay, and so stop an adoption.
     pub broken: BTreeSet<String>,
     faults: BTreeSet<String>,
     warnings: BTreeSet<String>,
@@ -44,7 +47,9 @@ pub struct Findings {
 pub fn run(root: &Path) -> Result<()> {
     let site = Site::enter(root)?;
     site.check_reachable()?;
-    let mut findings = Findings::of_configuration(&site.accounts, &services::find())?;
+    let services = services::find(&site.accounts);
+    let mut findings = Findings::of_configuration(&site.accounts, &services)?;
+    findings.delivery(&site.accounts, &services);
     findings.ownership(&site.accounts);
     for result in [findings.directory(&site), findings.handover(&site.accounts)] {
         findings.faults.extend(result.err().iter().flat_map(lines));
@@ -66,31 +71,50 @@ pub fn daemons_can_start(accounts: &Accounts) -> Result<()> {
     as_user(accounts.qmaild, load::<SmtpdSettings>)?;
     as_user(accounts.qmailp, load::<Routing>)?;
     as_user(accounts.qmails, load::<nextmail_queue_manager::ManagerSettings>)?;
-    as_user(accounts.qmailr, load::<nextmail_remote_send::RemoteSettings>)
+    as_user(accounts.qmailr, load::<RemoteSettings>)
 }
 
 fn lines(error: &anyhow::Error) -> Vec<String> {
     format!("{error:#}").lines().map(String::from).collect()
 }
 
+/// Root can read the file, so a refusal would puzzle the admin.
+fn naming_reader(fault: String, accounts: &Accounts, user: Ids) -> String {
+    match accounts.name_of(user.uid).filter(|_| fault.contains("Permission denied")) {
+        Some(name) => format!("{fault}; {name} ({user}) must be able to read it"),
+        None => fault,
+    }
+}
+
 fn control(name: &str) -> PathBuf {
     Path::new(layout::CONTROL).join(name)
+}
+
+fn is_public(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| found.mode() & 0o004 != 0)
 }
 
 impl Findings {
     /// All that can be said of a site whether qmail or NextMail runs it.
     pub fn of_configuration(accounts: &Accounts, services: &[Service]) -> Result<Self> {
         let mut findings = Self::default();
-        readers::all(accounts).into_iter().try_for_each(|(user, reader)| findings.read_as(user, reader))?;
+        readers::all(accounts)
+            .into_iter()
+            .try_for_each(|(user, reader)| findings.read_as(accounts, user, reader))?;
         findings.receiving(services);
         findings.unread_files(accounts)?;
         findings.certificates();
-        let users =
-            as_user(accounts.qmailp, || Users::new(&std::env::current_dir()?, accounts.alias).verify());
-        findings.faults.extend(users.err().iter().flat_map(lines));
+        findings.tables(accounts);
+        findings.passwords();
         findings.warnings.extend(audit::warnings(services, accounts, HONOURED_VARIABLES));
         findings.warnings.extend(sandbox::shortfall().map(String::from));
         Ok(findings)
+    }
+
+    /// The lesser faults, such as a line that is ignored, do no more harm than they did under qmail.
+    pub fn for_adoption(mut self) -> Self {
+        self.warnings.append(&mut self.faults);
+        self
     }
 
     pub fn print(&self) {
@@ -100,7 +124,7 @@ impl Findings {
     }
 
     /// Reads settings as the program's own user does, so that a file it cannot read is found.
-    fn read_as(&mut self, user: Ids, reader: Reader) -> Result<()> {
+    fn read_as(&mut self, accounts: &Accounts, user: Ids, reader: Reader) -> Result<()> {
         let (faults, files): (Vec<(String, bool)>, Vec<PathBuf>) = as_user(user, || {
             let mut control = Control::default();
             let faults = reader(&mut control)
@@ -110,10 +134,49 @@ impl Findings {
             Ok((faults, control.files().map(PathBuf::from).collect()))
         })?;
         for (fault, line_ignored) in faults {
-            if line_ignored { &mut self.faults } else { &mut self.broken }.insert(fault);
+            if line_ignored { &mut self.faults } else { &mut self.broken }
+                .insert(naming_reader(fault, accounts, user));
         }
         self.files_read.extend(files);
         Ok(())
+    }
+
+    /// Opens each compiled table as the user that needs it.
+    fn tables(&mut self, accounts: &Accounts) {
+        let mut open = |user: Ids, work: &dyn Fn() -> Result<Vec<String>>| {
+            let faults = as_user(user, work).unwrap_or_else(|error| lines(&error));
+            self.broken.extend(faults.into_iter().map(|fault| naming_reader(fault, accounts, user)));
+        };
+        open(accounts.qmailp, &|| owners::refused(accounts));
+        open(accounts.qmaild, &|| {
+            let (rules, _): (TcpRules, _) = Control::default().examine();
+            let errors =
+                rules.0.iter().filter_map(|(service, _)| rules.find(service, &Caller::default()).err());
+            let mut faults: Vec<_> = errors.map(|error| format!("control/tcprules: {error}")).collect();
+            if control("rcpthosts").exists() {
+                faults.extend(
+                    Cdb::new(control("morercpthosts.cdb")).current().err().map(|error| error.to_string()),
+                );
+            }
+            Ok(faults)
+        });
+    }
+
+    fn passwords(&mut self) {
+        let (remote, _): (RemoteSettings, _) = Control::default().examine();
+        for name in remote.files_with_passwords().filter(|name| is_public(&control(name))) {
+            self.warnings.insert(format!(
+                "control/{name} holds a password, and everyone can read it; give it to qmailr with mode 600"
+            ));
+        }
+    }
+
+    fn delivery(&mut self, accounts: &Accounts, services: &[Service]) {
+        let was_adopted =
+            nextmail_adopt::is_revertible() || services.iter().any(|service| service.kind == Kind::Send);
+        if was_adopted && accounts.separated && !nextmail_adopt::is_delivering(accounts) {
+            self.warnings.insert("no qmail-send or supervisor is running, so nothing delivers mail".into());
+        }
     }
 
     fn receiving(&mut self, services: &[Service]) {
@@ -130,7 +193,7 @@ impl Findings {
         }
         let (smtpd, _): (SmtpdSettings, _) = Control::default().examine();
         if smtpd.relay_clients.covers_everyone() {
-            self.faults.insert("control/relayclients: a /0 network lets anyone relay".into());
+            self.broken.insert("control/relayclients: a /0 network lets anyone relay".into());
         }
         if smtpd.accepted_domains.is_none() {
             self.warnings.insert(
@@ -203,7 +266,7 @@ impl Findings {
         for file in files {
             self.broken
                 .extend(nextmail_smtpd::parse_certificate(&file).err().map(|error| format!("{error:#}")));
-            if file.path.metadata().is_ok_and(|found| found.mode() & 0o004 != 0) {
+            if is_public(&file.path) {
                 self.faults.insert(format!("{} holds a key, and everyone can read it", file.path.display()));
             }
         }

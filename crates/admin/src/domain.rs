@@ -60,10 +60,9 @@ fn parse_owner(text: &str) -> Result<Ids> {
 
 pub fn add(site: &Site, name: &str, owner: Ids) -> Result<()> {
     site.check_committed()?;
-    ensure!(
-        site.accounts.may_own_mail(owner),
-        "{owner} cannot own mail here: it is root, a service, or another user without root"
-    );
+    if let Some(cause) = site.accounts.bar_to_owning_mail(owner) {
+        anyhow::bail!("{owner} cannot own mail here: {cause}");
+    }
     ensure!(site.with_directory(|store| store.domain(name))?.is_none(), "{name} exists already");
     let domain = Domain { name: name.into(), owner, home: format!("{}/{name}", layout::DOMAINS) };
     make_directory(Path::new(&domain.home), owner, 0o700)?;

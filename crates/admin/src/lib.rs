@@ -9,6 +9,7 @@ mod domain;
 mod init;
 mod keys;
 mod names;
+mod owners;
 mod queue;
 mod readers;
 mod site;

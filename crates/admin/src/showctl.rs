@@ -26,6 +26,7 @@ const MEANINGS: &[(&str, &str, &str)] = &[
     ("badmailfromnorelay", "Senders to refuse from strangers", "none"),
     ("badmailto", "Recipients to refuse", "none"),
     ("badmailtonorelay", "Recipients to refuse from strangers", "none"),
+    ("badpatterns", "Whether lines of the bad lists may be patterns", "1"),
     ("badrcptto", "Recipients to refuse", "none"),
     ("badrcpttonorelay", "Recipients to refuse from strangers", "none"),
     ("bouncefrom", "The user that bounces come from", "MAILER-DAEMON"),

@@ -7,7 +7,7 @@ use nextmail_control::Accounts;
 use crate::services::{Kind, Service};
 use crate::tcprules::Rules;
 
-/// The variables that qmail and its usual patches act on. Any other in a run script is the script's own.
+/// The variables of the usual patches. These are reported even where no script is seen to export them.
 #[rustfmt::skip]
 const KNOWN_VARIABLES: &[&str] = &[
     "ALLOW_BARELF", "BRTLIMIT", "CHKUSER_MBXQUOTA", "CHKUSER_RCPTLIMIT", "CHKUSER_START",
@@ -16,10 +16,23 @@ const KNOWN_VARIABLES: &[&str] = &[
     "RELAYCLIENT", "REQUIRE_AUTH", "SMTPAUTH", "SMTPD_GREETDELAY", "SMTPS", "SPFBEHAVIOR", "TLSCIPHERS",
 ];
 
+/// What shells, locales and run scripts set for their own use.
+#[rustfmt::skip]
+const PLUMBING: &[&str] = &[
+    "_", "GID", "HOME", "LANG", "LANGUAGE", "LD_LIBRARY_PATH", "LOGNAME", "MAXSMTPD", "NOFILESGID", "OLDPWD",
+    "PATH", "PWD", "QMAILDUID", "SHELL", "SHLVL", "TERM", "TMPDIR", "TZ", "UID", "USER",
+];
+
 /// `honoured_by_smtpd` are the variables that `qmail-smtpd` acts on.
 pub fn warnings(services: &[Service], accounts: &Accounts, honoured_by_smtpd: &[&str]) -> BTreeSet<String> {
     let mut warnings = BTreeSet::new();
     for service in services {
+        if service.is_foreign {
+            warnings.insert(format!(
+                "{service} is not root's or a mail account's, so its settings are passed over"
+            ));
+            continue;
+        }
         let mut rules = Rules::default();
         let honoured = match service.kind {
             Kind::Send => &["QMAILQUEUE", "QMAILREMOTE"],
@@ -27,7 +40,11 @@ pub fn warnings(services: &[Service], accounts: &Accounts, honoured_by_smtpd: &[
         };
         let is_ignored = |name: &&String| !honoured.contains(&name.as_str());
         let is_known = |name: &&String| KNOWN_VARIABLES.contains(&name.as_str());
-        for name in service.variables.keys().filter(is_known).filter(is_ignored) {
+        let exported = service
+            .exported
+            .iter()
+            .filter(|name| !PLUMBING.contains(&name.as_str()) && !name.starts_with("LC_"));
+        for name in service.variables.keys().filter(is_known).chain(exported).filter(is_ignored) {
             warnings.insert(format!("{service} sets {name}, which this release does not honour"));
         }
         if let Some(path) = service.rules() {
@@ -61,7 +78,8 @@ fn dangers(service: &Service, rules: &Rules, accounts: &Accounts) -> impl Iterat
     };
     let for_others = rules.for_others.as_ref();
     let admits_others = for_others.is_none_or(|rule| !rule.denies);
-    let relays = service.variables.contains_key("RELAYCLIENT") || for_others.is_some_and(|rule| rule.relays);
+    let relays = service.variables.contains_key("RELAYCLIENT")
+        || for_others.is_some_and(|rule| rule.variable("RELAYCLIENT").is_some());
     let is_set = |name: &str, wanted: fn(&str) -> bool| {
         service.variables.get(name).is_some_and(|value| wanted(value))
             || rules.variables.iter().any(|(found, value)| found == name && wanted(value))

@@ -94,7 +94,7 @@ impl Adoption {
         }
         if record.phase != Phase::Adopted || !queue::left_behind(&accounts)?.is_empty() {
             let is_first_time = record.phase != Phase::Adopted;
-            let stopped = begin(&mut record, Phase::Adopting, &accounts)?.stop()?;
+            let stopped = begin(&mut record, Phase::Adopting, &accounts)?.stop(&accounts)?;
             if is_first_time {
                 record.plan.write_policies()?;
             }
@@ -107,11 +107,10 @@ impl Adoption {
         }
         files::remove([layout::HANDOVER_MARK.into()])?;
         if let Some(restart) = record.restart.take() {
-            restart.start()?;
+            let left_to_do = restart.start(&accounts)?;
             record.save(Phase::Adopted)?;
-            println!(
-                "NextMail has taken over. `nextmail adopt --revert` goes back, and `--commit` ends that option."
-            );
+            println!("`nextmail adopt --revert` goes back, and `--commit` ends that option.");
+            println!("{}", left_to_do.as_deref().unwrap_or("NextMail has taken over."));
         }
         Ok(())
     }
@@ -165,17 +164,18 @@ fn adopted() -> Result<Record> {
 pub fn revert(_: &Turn) -> Result<()> {
     let mut record = adopted()?;
     ensure!(record.phase != Phase::Committing, UNFINISHED_COMMIT);
+    let accounts = accounts::find()?;
     if !matches!(record.phase, Phase::Preparing | Phase::Reverted) {
-        let (accounts, queue, routing) = (accounts::find()?, OldQueue::open()?, queue::routing()?);
+        let (queue, routing) = (OldQueue::open()?, queue::routing()?);
         // Until no message is in both queues, this is still an adoption that was interrupted.
         if record.phase == Phase::Adopting {
-            let _stopped = begin(&mut record, Phase::Adopting, &accounts)?.stop()?;
+            let _stopped = begin(&mut record, Phase::Adopting, &accounts)?.stop(&accounts)?;
             import::remove_imported(&queue, &accounts)?;
         }
         let restart = begin(&mut record, Phase::Reverting, &accounts)?;
         programs::restore_intake(&record.plan.programs)?;
         record.plan.remove_policies()?;
-        let stopped = restart.stop()?;
+        let stopped = restart.stop(&accounts)?;
         export::recover_journal(&accounts)?;
         let writer = programs::retired_queue_program(&record.plan.programs);
         let moved = move_all(writer, || export::all(&queue, &accounts, &routing))?;
@@ -194,10 +194,12 @@ pub fn revert(_: &Turn) -> Result<()> {
     record.save(Phase::Reverted)?;
     programs::restore_rest(&record.plan.programs)?;
     record.plan.remove_additions()?;
-    record.restart.take().map(Restart::for_qmail).iter().try_for_each(Restart::start)?;
+    let left_to_do =
+        record.restart.take().map_or(Ok(None), |restart| restart.for_qmail().start(&accounts))?;
     files::remove([programs::in_bin("nextmail")])?;
     record.remove()?;
     println!("qmail is back.");
+    left_to_do.inspect(|words| println!("{words}"));
     Ok(())
 }
 

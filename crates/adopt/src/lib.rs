@@ -9,6 +9,7 @@ pub mod handover;
 pub mod services;
 
 mod files;
+mod patches;
 mod plan;
 mod processes;
 mod programs;
@@ -21,3 +22,4 @@ mod tcprules;
 pub use files::is_same_file;
 pub use queue::left_behind;
 pub use record::is_revertible;
+pub use sender::is_delivering;

@@ -10,9 +10,9 @@ use nextmail_install::{directories, make_directory, make_store};
 use nix::unistd::{Uid, User};
 use serde::{Deserialize, Serialize};
 
-use crate::files;
 use crate::programs::{self, Program, in_bin};
 use crate::services::{Kind, Service};
+use crate::{files, patches};
 
 /// The programs that qmail itself ships as scripts.
 const STOCK_SCRIPTS: [&str; 3] = ["datemail", "mailsubj", "qmail-qstat"];
@@ -33,9 +33,13 @@ fn control(name: &str) -> PathBuf {
 impl Plan {
     pub(crate) fn make(accounts: &Accounts, services: &[Service]) -> Result<Self> {
         check_layout()?;
+        patches::refuse_dormant_files()?;
         let programs = programs::survey()?;
         let mut policies = vec![("databytes".to_owned(), "0\n".to_owned()), ("maxrcpt".into(), "0\n".into())];
-        if !programs::holds(&in_bin("qmail-local"), "maildirsize") {
+        if !patches::has_patterns() {
+            policies.push(("badpatterns".into(), "0\n".into()));
+        }
+        if !patches::has_quotas() {
             policies.push(("maildirquota".into(), "0\n".into()));
         }
         let qmqp = services.iter().filter(|service| service.kind == Kind::Qmqp).find_map(Service::rules);

@@ -3,11 +3,13 @@
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bstr::ByteSlice;
+use nix::fcntl::OFlag;
 
 use crate::files::{self, Identity};
 
@@ -66,8 +68,26 @@ impl Process {
         status.lines().find_map(|line| line.strip_prefix(field))?.split_whitespace().next()?.parse().ok()
     }
 
+    /// Anyone can choose a process's name, directory and arguments, so only this says whose word they are.
+    /// A set-id program has none, since its caller chose those.
     pub fn uid(self) -> Option<u32> {
-        self.status("Uid:")
+        let is_set_id = self.path("exe").metadata().is_ok_and(|program| program.mode() & 0o4000 != 0);
+        self.status("Uid:").filter(|_| !is_set_id)
+    }
+
+    pub fn is_roots(self) -> bool {
+        self.uid() == Some(0)
+    }
+
+    /// The file that it has open for writing as `descriptor`, if that has a name.
+    pub fn output(self, descriptor: u32) -> Option<PathBuf> {
+        let link = self.path(&format!("fd/{descriptor}"));
+        let file = link.read_link().ok()?;
+        let about = self.text(&format!("fdinfo/{descriptor}"));
+        let flags = about.lines().find_map(|line| line.strip_prefix("flags:"))?;
+        let flags = OFlag::from_bits_retain(i32::from_str_radix(flags.trim(), 8).ok()?);
+        let is_writing = flags.intersects(OFlag::O_WRONLY | OFlag::O_RDWR);
+        (is_writing && file.is_absolute() && files::is_same_file(&file, link)).then_some(file)
     }
 
     pub fn parent(self) -> Option<Self> {
@@ -112,10 +132,10 @@ impl Process {
         std::env::split_paths(&self.variable("PATH")?).find_map(|directory| seen(&directory.join(word)))
     }
 
-    /// The service directory, if this is the `supervise` of daemontools or the `runsv` of runit.
+    /// The service directory, if this is root's `supervise` of daemontools or `runsv` of runit.
     pub fn supervised_directory(self) -> Option<PathBuf> {
         let directory = fs::read_link(self.path("cwd")).ok()?;
-        let is_supervisor = ["supervise", "runsv"].contains(&self.name().as_str());
+        let is_supervisor = ["supervise", "runsv"].contains(&self.name().as_str()) && self.is_roots();
         (is_supervisor && files::is_same_file(&directory, self.path("cwd"))).then_some(directory)
     }
 }

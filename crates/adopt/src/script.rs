@@ -1,6 +1,6 @@
 //! What a run script says, as far as can be told without running it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -19,6 +19,10 @@ pub struct Script {
     /// Without quotes or comments, and with the script's own variables filled in.
     pub words: Vec<String>,
     pub variables: BTreeMap<String, String>,
+    /// The names that reach the programs that it runs.
+    pub exported: BTreeSet<String>,
+    /// After `set -a`.
+    exports_all: bool,
 }
 
 impl Script {
@@ -30,20 +34,54 @@ impl Script {
     }
 
     fn add(&mut self, path: &Path, directory: &Path, depth: usize) {
-        for word in split(&text_of(path)) {
+        for command in split(&text_of(path)) {
+            self.note_exports(&command);
+            self.add_command(command, directory, depth);
+        }
+    }
+
+    fn note_exports(&mut self, command: &[String]) {
+        let is_keyword = |word: &&str| ["then", "else", "do", "{"].contains(word);
+        let words: Vec<_> = command.iter().map(String::as_str).skip_while(is_keyword).collect();
+        let (prefix, rest) =
+            words.split_at(words.iter().take_while(|word| assignment(word).is_some()).count());
+        let exported: Vec<_> = match rest {
+            [] if !self.exports_all => return,
+            ["set", options @ ..] => {
+                self.exports_all |= options
+                    .iter()
+                    .any(|word| word.starts_with('-') && word.contains('a') || *word == "allexport");
+                return;
+            }
+            ["export", names @ ..] => {
+                names.iter().filter_map(|word| word.split('=').next()).filter(|name| is_name(name)).collect()
+            }
+            _ => {
+                let given_to_env = rest.iter().skip_while(|word| files::name_of(Path::new(word)) != "env");
+                prefix.iter().chain(given_to_env).filter_map(|word| Some(assignment(word)?.0)).collect()
+            }
+        };
+        self.exported.extend(exported.into_iter().map(String::from));
+    }
+
+    fn add_command(&mut self, command: Vec<String>, directory: &Path, depth: usize) {
+        for word in command {
             let word = self.expand(&word);
             let before = self.words.last().map_or("", |word| files::name_of(Path::new(word)));
             let is_sourced = self.words.last().is_some_and(|word| word == "." || word == "source");
             let is_environment = before == "envdir" || before == "-e" && self.mentions("chpst");
             let named = directory.join(&word);
-            if let Some((name, value)) = word.split_once('=').filter(|(name, _)| is_name(name)) {
+            if let Some((name, value)) = assignment(&word) {
                 self.variables.insert(name.into(), value.into());
             }
             self.words.push(word);
             if is_environment {
                 let value = |file: &PathBuf| text_of(file).lines().next().map(String::from);
                 let pair = |file: PathBuf| Some((files::name_of(&file).into(), value(&file)?));
-                self.variables.extend(files::listing(&named).into_iter().filter_map(pair));
+                let found: BTreeMap<String, String> =
+                    files::listing(&named).into_iter().filter_map(pair).collect();
+                self.exported.extend(found.keys().filter(|name| is_name(name)).cloned());
+                self.variables.extend(found);
             } else if depth < MOST_NESTING && (is_sourced || files::is_same_file(&named, "rc")) {
                 self.add(&named, directory, depth + 1);
             }
@@ -94,10 +132,15 @@ fn is_name(text: &str) -> bool {
     !text.is_empty() && text.chars().all(is_in_name)
 }
 
-/// A command substitution stays within its word.
-fn split(text: &str) -> Vec<String> {
+fn assignment(word: &str) -> Option<(&str, &str)> {
+    word.split_once('=').filter(|(name, _)| is_name(name))
+}
+
+/// The words of each command. A command substitution stays within its word.
+fn split(text: &str) -> Vec<Vec<String>> {
+    let mut commands = Vec::new();
     let (mut words, mut word, mut closer) = (Vec::new(), None::<String>, None);
-    let mut chars = text.chars();
+    let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
         match c {
             '\\' if closer != Some('\'') => chars
@@ -109,11 +152,13 @@ fn split(text: &str) -> Vec<String> {
             _ if closer.is_some() => word.get_or_insert_default().push(c),
             '"' | '\'' | '`' => closer = Some(c),
             '(' if word.as_ref().is_some_and(|word| word.ends_with('$')) => closer = Some(')'),
-            '#' if word.is_none() => _ = chars.find(|&c| c == '\n'),
-            _ if c.is_whitespace() || ";|&()".contains(c) => words.extend(word.take()),
+            '#' if word.is_none() => while chars.next_if(|&c| c != '\n').is_some() {},
+            _ if "\n;|&()".contains(c) => commands.push(words.drain(..).chain(word.take()).collect()),
+            _ if c.is_whitespace() => words.extend(word.take()),
             _ => word.get_or_insert_default().push(c),
         }
     }
     words.extend(word);
-    words
+    commands.push(words);
+    commands
 }

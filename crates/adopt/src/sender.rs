@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -45,20 +45,26 @@ pub struct Stopped {
     _locks: Vec<File>,
 }
 
-fn senders() -> Vec<Process> {
+fn senders(accounts: &Accounts) -> Vec<Process> {
     let program = files::identity(in_bin("qmail-send"));
     let is_here = |process: &Process| process.works_in(layout::QUEUE) || process.works_in(".");
     // The name finds one whose program has been upgraded under it.
     let is_sender = |process: &Process| {
         process.name() == "qmail-send" || program.is_some() && process.program() == program
     };
-    processes::all().filter(is_here).filter(is_sender).collect()
+    let is_qmails = |process: &Process| process.uid() == Some(accounts.qmails.uid);
+    processes::all().filter(is_here).filter(is_sender).filter(is_qmails).collect()
 }
 
 fn supervisors() -> Vec<Process> {
     let mut found = processes::running(files::identity(in_bin("supervisor")));
-    found.retain(|process| process.works_in("."));
+    found.retain(|process| process.works_in(".") && process.is_roots());
     found
+}
+
+/// Whether a `qmail-send` or a supervisor runs here. Only root can tell.
+pub fn is_delivering(accounts: &Accounts) -> bool {
+    !senders(accounts).is_empty() || !supervisors().is_empty()
 }
 
 /// A supervisor of `nextmail run`. One that serves `qmail-start` has an option, and follows `qmail-send`.
@@ -77,7 +83,14 @@ fn service_of(process: Process) -> Option<PathBuf> {
 
 fn open_control(service: &Path) -> io::Result<File> {
     // With no supervisor to read it, this fails at once.
-    File::options().write(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(service.join("supervise/control"))
+    let flags = OFlag::O_NONBLOCK | OFlag::O_NOFOLLOW;
+    let pipe =
+        File::options().write(true).custom_flags(flags.bits()).open(service.join("supervise/control"))?;
+    if pipe.metadata()?.file_type().is_fifo() {
+        Ok(pipe)
+    } else {
+        Err(io::Error::other("supervise/control is not a FIFO"))
+    }
 }
 
 fn is_wanted_up(service: &Path) -> bool {
@@ -106,10 +119,10 @@ impl Restart {
             let by_hand = || Self::ByHand(format!("nextmail --root {} run", quoted(root)));
             return service_of(supervisor).map_or_else(by_hand, Self::Service);
         }
-        if let Some(&sender) = senders().first() {
+        if let Some(&sender) = senders(accounts).first() {
             return service_of(sender).map_or_else(|| Self::as_started(sender, accounts), Self::Service);
         }
-        let sending = services::find().into_iter().filter(|service| service.kind == Kind::Send);
+        let sending = services::find(accounts).into_iter().filter(|service| service.kind == Kind::Send);
         let scripts: Vec<_> = sending.filter_map(|service| service.script).collect();
         let mut directories = scripts.iter().filter_map(|script| script.parent());
         if let Some(restarting) = directories.clone().find(|directory| is_wanted_up(directory)) {
@@ -131,10 +144,11 @@ impl Restart {
             return Self::ByHand(format!("systemctl start {unit}"));
         }
         let children = sender.children();
-        let delivery = children.iter().find_map(|child| match child.name().as_str() {
-            "qmail-lspawn" => child.arguments().into_iter().nth(1),
-            _ => child.variable(layout::DEFAULT_DELIVERY_VARIABLE),
-        });
+        let delivery =
+            children.iter().filter(|child| child.is_roots()).find_map(|child| match child.name().as_str() {
+                "qmail-lspawn" => child.arguments().into_iter().nth(1),
+                _ => child.variable(layout::DEFAULT_DELIVERY_VARIABLE),
+            });
         let Some(delivery) = delivery else {
             return Self::ByHand(format!("{} &", quoted(std::path::absolute("rc").unwrap_or_default())));
         };
@@ -143,10 +157,7 @@ impl Restart {
             iter::once(delivery).chain(logger.into_iter().flat_map(|child| child.arguments())).collect();
         // qmail's writes its log to descriptor 0.
         let is_ours = files::is_same_file(sender.path("exe"), in_bin("queue-manager"));
-        let output =
-            logger.map_or(sender.path(if is_ours { "fd/1" } else { "fd/0" }), |logger| logger.path("fd/1"));
-        let log =
-            output.read_link().ok().filter(|log| log.is_absolute() && files::is_same_file(log, &output));
+        let log = logger.map_or_else(|| sender.output(is_ours.into()), |logger| logger.output(1));
         let Some(log) = log.or(logger.map(|_| "/dev/null".into())) else {
             return Self::ByHand(format!("{} | YOUR-LOGGER &", command_line(&arguments)));
         };
@@ -156,14 +167,14 @@ impl Restart {
     }
 
     /// Lets running deliveries finish, however long they take.
-    pub fn stop(&self) -> Result<Stopped> {
+    pub fn stop(&self, accounts: &Accounts) -> Result<Stopped> {
         let (mut told, mut locks) = (Vec::new(), Vec::new());
         let take_down = |service: &Path| _ = open_control(service).and_then(|mut pipe| pipe.write_all(b"d"));
         if let Self::Service(service) = self {
             take_down(service);
         }
         processes::wait_for(|| {
-            let (senders, supervisors) = (senders(), supervisors());
+            let (senders, supervisors) = (senders(accounts), supervisors());
             let standalone: Vec<_> = supervisors.iter().copied().filter(is_standalone).collect();
             for &process in if standalone.is_empty() { &senders } else { &standalone } {
                 if !told.contains(&process) {
@@ -198,16 +209,19 @@ impl Restart {
         Ok(Stopped { _locks: locks })
     }
 
-    pub fn start(&self) -> Result<()> {
+    /// Returns what to tell the admin, if it is left to them.
+    pub fn start(&self, accounts: &Accounts) -> Result<Option<String>> {
         match self {
             Self::Service(service) => {
                 open_control(service).and_then(|mut pipe| pipe.write_all(b"u")).with_context(|| {
                     format!("nothing supervises {}; start it, and run this again", service.display())
                 })?
             }
-            _ if !senders().is_empty() => {}
+            _ if !senders(accounts).is_empty() => {}
             Self::Command { arguments, environment, log } => {
-                let log = files::if_present(File::options().append(true).open(log))?;
+                let opened = File::options().append(true).custom_flags(OFlag::O_NOFOLLOW.bits()).open(log);
+                let log =
+                    files::if_present(opened).with_context(|| format!("cannot open {}", log.display()))?;
                 let log = log.map_or_else(|| File::options().write(true).open("/dev/null"), Ok)?;
                 let mut command = Command::new(std::path::absolute(in_bin("qmail-start"))?);
                 command.args(arguments).env_clear().envs(environment.iter().cloned()).process_group(0);
@@ -215,19 +229,18 @@ impl Restart {
                 command.spawn().context("cannot run bin/qmail-start")?;
             }
             Self::ByHand(command) => {
-                println!("Mail waits in the queue until you run: {command}");
-                return Ok(());
+                return Ok(Some(format!("Nothing is delivering. Mail waits until you run: {command}")));
             }
         }
         let start = Instant::now();
-        while senders().is_empty() {
+        while senders(accounts).is_empty() {
             ensure!(
                 start.elapsed() < START_WAIT,
                 "qmail-send has not started; see its log, and run this again"
             );
             thread::sleep(Duration::from_millis(50));
         }
-        Ok(())
+        Ok(None)
     }
 
     /// qmail cannot be started by a command that is about to be removed.

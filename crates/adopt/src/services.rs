@@ -1,10 +1,10 @@
 //! The site's services: what is running, and what its run scripts would run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use nextmail_control::layout;
+use nextmail_control::{Accounts, layout};
 use nextmail_install::system_account;
 
 use crate::files;
@@ -34,6 +34,10 @@ pub struct Service {
     pub(crate) process: Option<Process>,
     pub(crate) words: Vec<String>,
     pub(crate) variables: BTreeMap<String, String>,
+    /// The variables that the run script is seen to pass on.
+    pub(crate) exported: BTreeSet<String>,
+    /// A listener that any user could have started. Nothing is taken from it.
+    pub(crate) is_foreign: bool,
 }
 
 impl Kind {
@@ -44,7 +48,7 @@ impl Kind {
     }
 }
 
-pub fn find() -> Vec<Service> {
+pub fn find(accounts: &Accounts) -> Vec<Service> {
     let processes: Vec<_> = processes::all().collect();
     let supervised = processes.iter().filter_map(|process| process.supervised_directory());
     let mut scripts: Vec<_> = supervised
@@ -57,10 +61,11 @@ pub fn find() -> Vec<Service> {
     if !services.iter().any(|service| service.kind == Kind::Send) {
         services.extend(std::path::absolute("rc").ok().and_then(Service::of_script));
     }
-    for running in processes.into_iter().filter_map(Service::of_listener) {
+    for running in processes.into_iter().filter_map(|process| Service::of_listener(process, accounts)) {
         match services.iter_mut().find(|known| running.script.is_some() && known.script == running.script) {
             Some(known) => {
                 known.variables.extend(running.variables);
+                known.exported.extend(running.exported);
                 (known.process, known.words) = (running.process, running.words);
             }
             None => services.push(running),
@@ -79,10 +84,12 @@ impl Service {
             process: None,
             words: script.words,
             variables: script.variables,
+            exported: script.exported,
+            is_foreign: false,
         })
     }
 
-    fn of_listener(process: Process) -> Option<Self> {
+    fn of_listener(process: Process, accounts: &Accounts) -> Option<Self> {
         let is_listener = |process: Process| LISTENERS.contains(&process.name().as_str());
         // A child of a listener is only a connection that is about to be served.
         if !is_listener(process) || process.parent().is_some_and(is_listener) {
@@ -95,11 +102,33 @@ impl Service {
             let mut named = words.iter().map(Path::new).filter(|word| files::name_of(word) == kind.program());
             ours.is_some() && named.any(|word| process.resolve(word) == ours)
         })?;
-        let script = process.parent().and_then(Process::supervised_directory).map(|place| place.join("run"));
-        let variables = (process.environment().into_iter())
+        let mut service = Self {
+            kind,
+            script: None,
+            process: Some(process),
+            words: Vec::new(),
+            variables: BTreeMap::new(),
+            exported: BTreeSet::new(),
+            is_foreign: !process
+                .uid()
+                .is_some_and(|uid| accounts.is_service(uid) || accounts.may_receive_mail(uid)),
+        };
+        if service.is_foreign {
+            return Some(service);
+        }
+        service.words = words;
+        service.variables = (process.environment().into_iter())
             .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
             .collect();
-        Some(Self { kind, script, process: Some(process), words, variables })
+        if let Some(parent) = process.parent()
+            && let Some(directory) = parent.supervised_directory()
+        {
+            service.script = Some(directory.join("run"));
+            service
+                .exported
+                .extend(service.variables.keys().filter(|name| parent.variable(name).is_none()).cloned());
+        }
+        Some(service)
     }
 
     /// The value of one of the listener's options, or an empty one for a flag.

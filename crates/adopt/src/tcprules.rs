@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use bstr::ByteSlice;
 use nextmail_control::Cdb;
+use nextmail_control::tcprules::Rule;
 
 #[derive(Default)]
 pub struct Rules {
@@ -15,23 +15,17 @@ pub struct Rules {
     pub for_others: Option<Rule>,
 }
 
-pub struct Rule {
-    pub denies: bool,
-    pub relays: bool,
-}
-
 impl Rules {
     pub fn read(path: &Path) -> Result<Self> {
         let mut rules = Self::default();
         for record in Cdb::new(path).current()?.context("it is missing")?.iter() {
             let (key, value) = record?;
-            let fields = || value.split_str("\0");
-            if key.is_empty() && rules.for_others.is_none() {
-                let has = |start: &str| fields().any(|field| field.starts_with_str(start));
-                rules.for_others = Some(Rule { denies: has("D"), relays: has("+RELAYCLIENT=") });
+            let rule = Rule::parse(&value, !key.is_empty())?;
+            for (name, value) in &rule.variables {
+                rules.variables.insert((name.to_string_lossy().into(), value.to_string_lossy().into()));
             }
-            for (name, value) in fields().filter_map(|field| field.strip_prefix(b"+")?.split_once_str("=")) {
-                rules.variables.insert((name.to_str_lossy().into(), value.to_str_lossy().into()));
+            if key.is_empty() {
+                rules.for_others.get_or_insert(rule);
             }
         }
         Ok(rules)

@@ -55,17 +55,29 @@ impl Accounts {
         ]
     }
 
-    fn services(&self) -> [Ids; 5] {
-        [self.qmaild, self.qmailp, self.qmailq, self.qmailr, self.qmails]
+    pub fn is_service(&self, uid: u32) -> bool {
+        [self.qmaild, self.qmailp, self.qmailq, self.qmailr, self.qmails].iter().any(|ids| ids.uid == uid)
     }
 
-    /// Whether mail may be delivered as `owner`: not root, not a service, not in the queue's group.
+    /// Nothing where all are one user.
+    pub fn name_of(&self, uid: u32) -> Option<&'static str> {
+        let place = self.all().iter().position(|ids| ids.uid == uid);
+        place.filter(|_| self.separated).map(|place| Self::NAMES[place])
+    }
+
     pub fn may_own_mail(&self, owner: Ids) -> bool {
-        let is_privileged = owner.uid == 0
-            || owner.gid == 0
-            || owner.gid == self.qmailq.gid
-            || self.services().iter().any(|service| service.uid == owner.uid);
-        if self.separated { !is_privileged } else { owner.uid == self.vpopmail.uid && !owner.is_root() }
+        self.bar_to_owning_mail(owner).is_none()
+    }
+
+    /// Why mail may not be delivered as `owner`.
+    pub fn bar_to_owning_mail(&self, owner: Ids) -> Option<&'static str> {
+        match () {
+            () if owner.is_root() => Some("it is root"),
+            () if !self.separated => (owner.uid != self.vpopmail.uid)
+                .then_some("an installation made without root serves only its own user"),
+            () if self.is_service(owner.uid) => Some("one of the mail services runs with that UID"),
+            () => (owner.gid == self.qmailq.gid).then_some("its group is the queue's, and can read all mail"),
+        }
     }
 
     /// Whether `uid` is one that run scripts start `qmail-smtpd` as, and so may ask about recipients.

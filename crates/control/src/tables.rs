@@ -74,6 +74,10 @@ impl<T> Table<T> {
         })
     }
 
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.0.values()
+    }
+
     fn read_rows(
         control: &mut Control,
         name: &str,

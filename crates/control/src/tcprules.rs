@@ -82,7 +82,7 @@ impl Caller<'_> {
 }
 
 impl Rule {
-    fn parse(value: &[u8], is_explicit: bool) -> io::Result<Self> {
+    pub fn parse(value: &[u8], is_explicit: bool) -> io::Result<Self> {
         let damaged = || io::Error::other("it is not the output of tcprules");
         let mut rule = Self { is_explicit, ..Self::default() };
         for record in value.split_inclusive(|&byte| byte == 0) {

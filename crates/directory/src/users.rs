@@ -67,12 +67,13 @@ impl Users {
         Ok(None)
     }
 
-    /// Looks up every name in `users/cdb`.
-    pub fn verify(&self) -> Result<()> {
+    /// Looks up every name in `users/cdb`, and shows each to `visit` with its owner.
+    pub fn verify(&self, mut visit: impl FnMut(&[u8], Ids)) -> Result<()> {
         let Some(table) = self.assignments.current()? else { return Ok(()) };
         for record in table.iter() {
             if let [b'!', name @ ..] = &record.context(DAMAGED)?.0[..] {
-                self.assigned(name.strip_suffix(b"\0").unwrap_or(name))?.context(DAMAGED)?;
+                let name = name.strip_suffix(b"\0").unwrap_or(name);
+                visit(name, self.assigned(name)?.context(DAMAGED)?.owner);
             }
         }
         self.assigned(b"").map(drop)

@@ -157,10 +157,9 @@ impl Directory {
     }
 
     fn may_own_mail(&self, owner: Ids) -> anyhow::Result<()> {
-        match (self.accounts.may_own_mail(owner), self.accounts.separated) {
-            (true, _) => Ok(()),
-            (false, true) => bail!("mail is not delivered as {owner}, which is root or one of the services"),
-            (false, false) => bail!("without root, mail cannot be delivered as {owner}"),
+        match self.accounts.bar_to_owning_mail(owner) {
+            None => Ok(()),
+            Some(cause) => bail!("mail cannot be delivered as {owner}: {cause}"),
         }
     }
 }

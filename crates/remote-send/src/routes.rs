@@ -30,6 +30,13 @@ impl Routes {
         }
     }
 
+    pub fn files_with_passwords(&self) -> impl Iterator<Item = &'static str> {
+        let tables = [("authsenders", &self.by_sender), ("smtproutes", &self.by_domain)].into_iter();
+        tables
+            .filter(|(_, table)| table.values().flatten().any(|relay| relay.login.is_some()))
+            .map(|(name, _)| name)
+    }
+
     pub fn find(&self, sender: &Address, domain: &[u8]) -> Option<&Relay> {
         let (table, own_domain) = (&self.by_sender, sender.domain_key());
         let by_sender = table

@@ -56,6 +56,10 @@ impl Settings for RemoteSettings {
 }
 
 impl RemoteSettings {
+    pub fn files_with_passwords(&self) -> impl Iterator<Item = &'static str> {
+        self.routes.files_with_passwords()
+    }
+
     /// The address to dial `target` from; `None` leaves it to the system.
     pub(crate) fn source_for(&self, target: IpAddr) -> Result<Option<IpAddr>, &'static str> {
         if self.sources.iter().all(IpAddr::is_unspecified) {

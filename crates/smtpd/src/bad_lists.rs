@@ -32,10 +32,11 @@ struct List {
 
 impl BadLists {
     pub fn read(control: &mut Control) -> Self {
+        let has_patterns = control.number("badpatterns", 1) != 0;
         let mut read = |ending| Lists {
-            helos: List::read(control, &["badhelo"], ending),
-            senders: List::read(control, &["badmailfrom"], ending),
-            recipients: List::read(control, &["badrcptto", "badmailto"], ending),
+            helos: List::read(control, &["badhelo"], ending, has_patterns),
+            senders: List::read(control, &["badmailfrom"], ending, has_patterns),
+            recipients: List::read(control, &["badrcptto", "badmailto"], ending, has_patterns),
         };
         Self { for_all: read(""), for_strangers: read("norelay") }
     }
@@ -61,10 +62,12 @@ impl BadLists {
 }
 
 impl List {
-    fn read(control: &mut Control, names: &[&str], ending: &str) -> Self {
+    fn read(control: &mut Control, names: &[&str], ending: &str, has_patterns: bool) -> Self {
         let mut list = Self::default();
         for name in names {
-            let parse = |entry: &BStr| Ok((Address::new(entry.to_vec()).key(), pattern(entry)?));
+            let parse = |entry: &BStr| {
+                Ok((Address::new(entry.to_vec()).key(), if has_patterns { pattern(entry)? } else { None }))
+            };
             for (key, pattern) in control.list(&format!("{name}{ending}"), parse).unwrap_or_default() {
                 // Even what looks like a pattern may be an address that qmail refused.
                 list.keys.insert(key);

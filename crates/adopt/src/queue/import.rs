@@ -180,7 +180,7 @@ fn open(path: &Path) -> Result<File> {
 }
 
 /// Gives `parse` the file's content and time, if it exists.
-fn read_part(path: &Path, parse: impl FnOnce(&[u8], u64) -> Result<()>) -> Result<bool> {
+pub(super) fn read_part(path: &Path, parse: impl FnOnce(&[u8], u64) -> Result<()>) -> Result<bool> {
     if !files::is_present(path) {
         return Ok(false);
     }
@@ -204,12 +204,13 @@ impl OldEntry {
             return Ok(entry);
         }
         let has_info = read_part(&old.path("info", id), |file, time| entry.take_envelope(file, "F", time))?;
-        ensure!(has_info, "its files are not in the subdirectories that its number gives");
+        ensure!(has_info, "{} is missing", old.path("info", id).display());
 
         let mut finished = Vec::new();
         for (name, channel) in &old.channels {
             read_part(&old.path(name, id), |file, time| {
                 let recipients = records::parse(file, "TD")?;
+                ensure!(!recipients.is_empty(), "it is empty, so its recipients are lost");
                 for &(letter, address) in &recipients {
                     let route = if *channel == Channel::Local { Route::Local } else { Route::Remote };
                     let route = route(Address::new(address));

@@ -31,10 +31,31 @@ fn supplements() -> impl Iterator<Item = String> {
     files::listing(QUEUE).into_iter().map(|path| files::name_of(&path).to_owned()).filter(is_one)
 }
 
-/// Each message's id, with its file in `todo` or else in `info`.
+/// Each message's id, with its file in `todo` or `info`; or, if that is lost, with its waiting recipients.
 pub fn accepted() -> Result<BTreeMap<u64, PathBuf>> {
+    let mut found = numbered_files(["todo", "info"].map(String::from))?;
+    for channel in Channel::ALL.map(|channel| channel.name().to_owned()).into_iter().chain(supplements()) {
+        for (id, path) in numbered_files([channel])? {
+            if !found.contains_key(&id) && may_have_waiting(&path) {
+                found.insert(id, path);
+            }
+        }
+    }
+    Ok(found)
+}
+
+fn may_have_waiting(recipients: &Path) -> bool {
+    let mut is_finished = false;
+    let read = super::import::read_part(recipients, |file, _| {
+        is_finished = !file.is_empty() && super::records::parse(file, "D").is_ok();
+        Ok(())
+    });
+    read.unwrap_or(true) && !is_finished
+}
+
+fn numbered_files<const N: usize>(parts: [String; N]) -> Result<BTreeMap<u64, PathBuf>> {
     let mut found = BTreeMap::new();
-    let mut directories = vec![(part("todo"), true), (part("info"), true)];
+    let mut directories = Vec::from(parts.map(|name| (part(&name), true)));
     while let Some((directory, is_top)) = directories.pop() {
         let entries = files::if_present(fs::read_dir(&directory));
         for entry in
