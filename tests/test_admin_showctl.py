@@ -28,6 +28,7 @@ def test_each_value_in_force_is_shown_with_any_fault(stopped_site: Site) -> None
     lines = show(stopped_site)
     assert "relay.test:587" in str(lines) and "secret" not in str(lines)
     about = {line.split(":")[0]: line for line in lines}
+    assert not [line for line in lines if "Its value" in line], "a setting is not described"
     assert about["queuelifetime"].startswith("queuelifetime: (Default.)")
     assert about["queuelifetime"].endswith(": 604800.") and about["helohost"].endswith(f": {HOST}.")
     assert lines[lines.index(about["badmailfrom"]) + 1 :][:2] == ["  a@b.test", "  @c.test"]

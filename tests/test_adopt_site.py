@@ -311,6 +311,15 @@ def test_badmailfrom_keeps_its_meaning(old: QmailSite, had_patterns: bool) -> No
             assert client.rcpt(alice.address)[0] == verdict
 
 
+@pytest.mark.parametrize("words", ["", "250-AUTH LOGIN", "250-AUTH LOGIN SMTPAUTH"])
+def test_auth_is_offered_unasked_only_where_it_was(old: QmailSite, words: str) -> None:
+    old.patch("qmail-smtpd", words)
+    old.admin("adopt")
+    command = [old.program("qmail-smtpd"), "/bin/false", "/bin/true"]
+    replies = subprocess.check_output(command, input=b"EHLO client.test\r\nQUIT\r\n")
+    assert (b"AUTH" in replies) == words.endswith("LOGIN")
+
+
 def test_a_file_that_qmail_never_read_stops_it(old: QmailSite) -> None:
     old.control("badhelo", "oldpc")
     old.control("outgoingip", "127.0.0.1")

@@ -107,6 +107,10 @@ def test_a_script_in_place_of_qmail_queue_sees_all_mail(stopped_site: Site) -> N
     site.start()
     site.send(home.address)
     assert wait_for_mail(maildir)[0].count(b"X-Wrapped") == 2
+    assert site.admin("check") == "No faults found.\n"
+    (site.root / "bin/qmail-local").unlink()
+    (site.root / "bin/qmail-local").write_text("#!/bin/sh\n")
+    assert "bin/qmail-local is a script" in site.command("check").stderr
 
 
 def test_the_reply_the_log_and_the_header_agree_on_qp(

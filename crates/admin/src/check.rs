@@ -14,6 +14,7 @@ use nextmail_control::tcprules::{Caller, TcpRules};
 use nextmail_control::{Accounts, Cdb, Control, Effect, Faults, Settings, certificates, layout, programs};
 use nextmail_directory::Routing;
 use nextmail_install::{DOMAIN_KEYS, as_user};
+use nextmail_oneshot::is_script;
 use nextmail_queue::Queue;
 use nextmail_remote_send::RemoteSettings;
 use nextmail_smtpd::{HONOURED_VARIABLES, SmtpdSettings};
@@ -177,6 +178,9 @@ impl Findings {
         if was_adopted && accounts.separated && !nextmail_adopt::is_delivering(accounts) {
             self.warnings.insert("no qmail-send or supervisor is running, so nothing delivers mail".into());
         }
+        if is_script(&Path::new(layout::BIN).join("qmail-local")) {
+            self.warnings.insert("bin/qmail-local is a script, and deliveries do not pass through it".into());
+        }
     }
 
     fn receiving(&mut self, services: &[Service]) {
@@ -328,7 +332,7 @@ impl Findings {
 fn set_id_program() -> PathBuf {
     let usual = Path::new(layout::BIN).join(programs::SET_ID);
     let named = Control::default().line("qmailqueue");
-    if !named.is_some_and(|named| is_same_file(named.to_string(), &usual)) {
+    if !is_script(&usual) && !named.is_some_and(|named| is_same_file(named.to_string(), &usual)) {
         return usual;
     }
     let wrapper = fs::read(&usual).unwrap_or_default();

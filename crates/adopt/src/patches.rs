@@ -37,6 +37,11 @@ pub fn has_patterns() -> bool {
     SIGNS_OF_PATTERNS.iter().any(|sign| knows("qmail-smtpd", sign))
 }
 
+/// Later patches wait to be told by `SMTPAUTH`.
+pub fn offers_auth_unasked() -> bool {
+    knows("qmail-smtpd", "AUTH ") && !knows("qmail-smtpd", "SMTPAUTH")
+}
+
 /// A file that has lain unread for years must not come into force unnoticed.
 pub fn refuse_dormant_files() -> Result<()> {
     let mut dormant = Vec::new();

@@ -42,6 +42,9 @@ impl Plan {
         if !patches::has_quotas() {
             policies.push(("maildirquota".into(), "0\n".into()));
         }
+        if patches::offers_auth_unasked() {
+            policies.push(("smtpauth".into(), "1\n".into()));
+        }
         let qmqp = services.iter().filter(|service| service.kind == Kind::Qmqp).find_map(Service::rules);
         policies.extend(qmqp.map(|rules| ("tcprules".into(), format!("qmqp {}\n", rules.display()))));
         for Program { name, .. } in programs.iter().filter(|program| program.name != program.place) {

@@ -60,7 +60,7 @@ impl SitePrograms {
     }
 }
 
-fn is_script(path: &Path) -> bool {
+pub fn is_script(path: &Path) -> bool {
     let mut start = [0; 2];
     File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
 }
