@@ -14,11 +14,10 @@ use nextmail_control::tcprules::{Caller, TcpRules};
 use nextmail_control::{Accounts, Cdb, Control, Effect, Faults, Settings, certificates, layout, programs};
 use nextmail_directory::Routing;
 use nextmail_install::{DOMAIN_KEYS, as_user};
-use nextmail_oneshot::is_script;
 use nextmail_queue::Queue;
 use nextmail_remote_send::RemoteSettings;
 use nextmail_smtpd::{HONOURED_VARIABLES, SmtpdSettings};
-use nextmail_system::{Ids, sandbox};
+use nextmail_system::{Ids, disk, sandbox};
 
 use crate::domain::shadowing;
 use crate::owners;
@@ -87,10 +86,6 @@ fn naming_reader(fault: String, accounts: &Accounts, user: Ids) -> String {
     }
 }
 
-fn control(name: &str) -> PathBuf {
-    Path::new(layout::CONTROL).join(name)
-}
-
 fn is_public(path: &Path) -> bool {
     path.metadata().is_ok_and(|found| found.mode() & 0o004 != 0)
 }
@@ -154,9 +149,12 @@ impl Findings {
             let errors =
                 rules.0.iter().filter_map(|(service, _)| rules.find(service, &Caller::default()).err());
             let mut faults: Vec<_> = errors.map(|error| format!("control/tcprules: {error}")).collect();
-            if control("rcpthosts").exists() {
+            if layout::in_control("rcpthosts").exists() {
                 faults.extend(
-                    Cdb::new(control("morercpthosts.cdb")).current().err().map(|error| error.to_string()),
+                    Cdb::new(layout::in_control("morercpthosts.cdb"))
+                        .current()
+                        .err()
+                        .map(|error| error.to_string()),
                 );
             }
             Ok(faults)
@@ -165,7 +163,7 @@ impl Findings {
 
     fn passwords(&mut self) {
         let (remote, _): (RemoteSettings, _) = Control::default().examine();
-        for name in remote.files_with_passwords().filter(|name| is_public(&control(name))) {
+        for name in remote.files_with_passwords().filter(|name| is_public(&layout::in_control(name))) {
             self.warnings.insert(format!(
                 "control/{name} holds a password, and everyone can read it; give it to qmailr with mode 600"
             ));
@@ -178,7 +176,7 @@ impl Findings {
         if was_adopted && accounts.separated && !nextmail_adopt::is_delivering(accounts) {
             self.warnings.insert("no qmail-send or supervisor is running, so nothing delivers mail".into());
         }
-        if is_script(&Path::new(layout::BIN).join("qmail-local")) {
+        if disk::is_script(&layout::in_bin("qmail-local")) {
             self.warnings.insert("bin/qmail-local is a script, and deliveries do not pass through it".into());
         }
     }
@@ -214,7 +212,7 @@ impl Findings {
     }
 
     fn unread_files(&mut self, accounts: &Accounts) -> Result<()> {
-        let mut used_otherwise = FOR_RUN_SCRIPTS.map(control).to_vec();
+        let mut used_otherwise = FOR_RUN_SCRIPTS.map(layout::in_control).to_vec();
         used_otherwise.extend([certificates::DEFAULT, certificates::BY_NAME].map(PathBuf::from));
         // With another owner it is a patched qmail's, and holds keys that nothing here signs with.
         if fs::metadata(DOMAIN_KEYS).is_ok_and(|found| found.uid() == accounts.qmailp.uid) {
@@ -287,7 +285,7 @@ impl Findings {
         }
         // Everyone must get through these, and nobody else may change them.
         let ordinary = programs::all().filter(|(name, _)| *name != programs::SET_ID);
-        let programs = ordinary.map(|(name, _)| Path::new(layout::BIN).join(name));
+        let programs = ordinary.map(|(name, _)| layout::in_bin(name));
         let directories =
             [".", layout::BIN, layout::CONTROL, layout::DOMAINS, layout::RUN].map(PathBuf::from);
         for path in directories.into_iter().chain(programs) {
@@ -330,9 +328,9 @@ impl Findings {
 
 /// `bin/qmail-queue`, or the program behind it if it is the site's wrapper.
 fn set_id_program() -> PathBuf {
-    let usual = Path::new(layout::BIN).join(programs::SET_ID);
+    let usual = layout::in_bin(programs::SET_ID);
     let named = Control::default().line("qmailqueue");
-    if !is_script(&usual) && !named.is_some_and(|named| is_same_file(named.to_string(), &usual)) {
+    if !disk::is_script(&usual) && !named.is_some_and(|named| is_same_file(named.to_string(), &usual)) {
         return usual;
     }
     let wrapper = fs::read(&usual).unwrap_or_default();

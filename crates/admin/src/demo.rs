@@ -53,18 +53,13 @@ pub fn run(options: &Options) -> Result<()> {
     let site = Site::enter(root.path())?;
     user::add(&site, ADDRESS, &user::hash_password(&process::random::<16>()?)?, Quota::default())?;
     let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-    fs::write(Path::new(layout::CONTROL).join("listen"), format!("smtp {address}\n"))?;
+    fs::write(layout::in_control("listen"), format!("smtp {address}\n"))?;
     // Not even a bounce leaves this machine.
-    fs::write(Path::new(layout::CONTROL).join("concurrencyremote"), "0\n")?;
+    fs::write(layout::in_control("concurrencyremote"), "0\n")?;
 
     println!("Starting NextMail in {}, with SMTP on {address}.\n", site.root.display());
-    let running = Running(
-        Command::new(Path::new(layout::BIN).join("nextmail"))
-            .arg("--root")
-            .arg(&site.root)
-            .arg("run")
-            .spawn()?,
-    );
+    let running =
+        Running(Command::new(layout::in_bin("nextmail")).arg("--root").arg(&site.root).arg("run").spawn()?);
     send(address)?;
     let new = user::maildir(&site, ADDRESS)?.join("new");
     let (path, text) = wait_for_mail(site.accounts.vpopmail, &new)?;

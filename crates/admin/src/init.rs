@@ -95,10 +95,10 @@ fn fill(site: &Site, domain: &str, host: &str) -> Result<()> {
         make_directory(&path, owner, mode)?;
     }
     for (name, mode) in programs::all() {
-        copy_program(name, mode, &Path::new(layout::BIN).join(name), accounts)?;
+        copy_program(name, mode, &layout::in_bin(name), accounts)?;
     }
     for (name, program) in programs::LINKS {
-        symlink(program, Path::new(layout::BIN).join(name))?;
+        symlink(program, layout::in_bin(name))?;
     }
     write_control_files(accounts, domain, host)?;
     nextmail_install::write_manual()?;
@@ -119,9 +119,7 @@ fn fill(site: &Site, domain: &str, host: &str) -> Result<()> {
 }
 
 fn write_control_files(accounts: &Accounts, domain: &str, host: &str) -> Result<()> {
-    let write = |name: &str, text: &str| {
-        disk::replace(&Path::new(layout::CONTROL).join(name), text.as_bytes(), 0o644)
-    };
+    let write = |name: &str, text: &str| disk::replace(&layout::in_control(name), text.as_bytes(), 0o644);
     let listen = if accounts.separated { "smtp 0.0.0.0:25\nsmtp [::]:25" } else { "smtp 127.0.0.1:2525" };
     // `locals` would hide the domain's accounts.
     let locals = if host == domain { "" } else { host };

@@ -17,7 +17,7 @@ mod user;
 
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -96,7 +96,7 @@ fn run(site: &Site) -> Result<()> {
     if site.accounts.separated == Ids::current().is_root() {
         check::daemons_can_start(&site.accounts)?;
     }
-    let supervisor = Path::new(layout::BIN).join("supervisor");
+    let supervisor = layout::in_bin("supervisor");
     let kept = std::env::vars_os()
         .filter(|(name, _)| ["TZ", "LANG", "QMAILQUEUE", "QMAILREMOTE"].iter().any(|kept| name == kept));
     let mut path = site.root.join(layout::BIN).into_os_string();

@@ -49,7 +49,7 @@ pub fn find() -> Result<Accounts> {
 
 /// Nothing if it fails, or was built for another root.
 fn showctl(user: Ids) -> String {
-    let mut command = Command::new(Path::new(layout::BIN).join("qmail-showctl"));
+    let mut command = Command::new(layout::in_bin("qmail-showctl"));
     let output = command.uid(user.uid).gid(user.gid).env_clear().stdin(Stdio::null()).output();
     let shown = output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
     let is_ours = field(&shown, "qmail home directory").is_some_and(|home| files::is_same_file(home, "."));

@@ -196,7 +196,7 @@ pub fn revert(_: &Turn) -> Result<()> {
     record.plan.remove_additions()?;
     let left_to_do =
         record.restart.take().map_or(Ok(None), |restart| restart.for_qmail().start(&accounts))?;
-    files::remove([programs::in_bin("nextmail")])?;
+    files::remove([layout::in_bin("nextmail")])?;
     record.remove()?;
     println!("qmail is back.");
     left_to_do.inspect(|words| println!("{words}"));

@@ -1,7 +1,5 @@
 //! Which patches the site's qmail has, going by the words in its programs.
 
-use std::path::Path;
-
 use anyhow::{Result, ensure};
 use nextmail_control::layout;
 
@@ -46,7 +44,7 @@ pub fn offers_auth_unasked() -> bool {
 pub fn refuse_dormant_files() -> Result<()> {
     let mut dormant = Vec::new();
     for (program, names) in PATCHED_FILES {
-        let present = names.iter().filter(|name| Path::new(layout::CONTROL).join(name).exists());
+        let present = names.iter().filter(|name| layout::in_control(name).exists());
         dormant.extend(present.filter(|name| !knows(program, name)).map(|name| format!("control/{name}")));
     }
     ensure!(

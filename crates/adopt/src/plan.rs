@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use nextmail_control::{Accounts, layout};
 use nextmail_install::{directories, make_directory, make_store};
+use nextmail_system::disk;
 use nix::unistd::{Uid, User};
 use serde::{Deserialize, Serialize};
 
-use crate::programs::{self, Program, in_bin};
+use crate::programs::{self, Program};
 use crate::services::{Kind, Service};
 use crate::{files, patches};
 
@@ -24,10 +25,6 @@ pub struct Plan {
     /// Control files that were absent, each with its content.
     ids: Option<String>,
     policies: Vec<(String, String)>,
-}
-
-fn control(name: &str) -> PathBuf {
-    Path::new(layout::CONTROL).join(name)
 }
 
 impl Plan {
@@ -48,10 +45,12 @@ impl Plan {
         let qmqp = services.iter().filter(|service| service.kind == Kind::Qmqp).find_map(Service::rules);
         policies.extend(qmqp.map(|rules| ("tcprules".into(), format!("qmqp {}\n", rules.display()))));
         for Program { name, .. } in programs.iter().filter(|program| program.name != program.place) {
-            policies
-                .push((name.replace('-', ""), format!("{}\n", std::path::absolute(in_bin(name))?.display())));
+            policies.push((
+                name.replace('-', ""),
+                format!("{}\n", std::path::absolute(layout::in_bin(name))?.display()),
+            ));
         }
-        policies.retain(|(name, _)| !files::is_present(control(name)));
+        policies.retain(|(name, _)| !files::is_present(layout::in_control(name)));
 
         let mut wanted: Vec<_> = directories(accounts).into_iter().map(|(path, ..)| path).collect();
         for path in &wanted {
@@ -59,7 +58,7 @@ impl Plan {
         }
         // An earlier revert leaves the queue's own behind if it could not return a message.
         wanted.retain(|path| !path.is_dir() || path.parent() == Some(Path::new(layout::QUEUE)));
-        let ids = (!files::is_present(control(Accounts::FILE))).then(|| accounts.to_file());
+        let ids = (!files::is_present(layout::in_control(Accounts::FILE))).then(|| accounts.to_file());
         Ok(Self { programs, directories: wanted, ids, policies })
     }
 
@@ -88,16 +87,14 @@ impl Plan {
     pub(crate) fn oddities(&self, accounts: &Accounts) -> Vec<String> {
         let mut found = Vec::new();
         for Program { place, .. } in self.programs.iter().filter(|program| program.replaces) {
-            let path = in_bin(place);
+            let path = layout::in_bin(place);
             let target = path.canonicalize().unwrap_or_default();
             if target.parent().is_some_and(|parent| !files::is_same_file(parent, layout::BIN)) {
                 let target = target.display();
                 found.push(format!(
                     "Whatever runs {target} by that path gets qmail's: only the link bin/{place} changes."
                 ));
-            } else if !STOCK_SCRIPTS.contains(&place.as_str())
-                && fs::read(&path).is_ok_and(|bytes| bytes.starts_with(b"#!"))
-            {
+            } else if !STOCK_SCRIPTS.contains(&place.as_str()) && disk::is_script(&path) {
                 found.push(format!("bin/{place} is a script of this site's, and will no longer run."));
             }
         }
@@ -118,7 +115,7 @@ impl Plan {
             }
         }
         if let Some(ids) = &self.ids {
-            files::write(&control(Accounts::FILE), ids.as_bytes(), 0o644)?;
+            files::write(&layout::in_control(Accounts::FILE), ids.as_bytes(), 0o644)?;
         }
         make_store(accounts)?;
         programs::stage(&self.programs, accounts)
@@ -126,8 +123,9 @@ impl Plan {
 
     /// Left until the programs change, since a patched qmail may read a limit of 0 differently.
     pub(crate) fn write_policies(&self) -> Result<()> {
-        let mut absent = self.policies.iter().filter(|(name, _)| !files::is_present(control(name)));
-        absent.try_for_each(|(name, text)| files::write(&control(name), text.as_bytes(), 0o644))
+        let mut absent =
+            self.policies.iter().filter(|(name, _)| !files::is_present(layout::in_control(name)));
+        absent.try_for_each(|(name, text)| files::write(&layout::in_control(name), text.as_bytes(), 0o644))
     }
 
     pub(crate) fn remove_policies(&self) -> Result<()> {
@@ -150,7 +148,7 @@ impl Plan {
 }
 
 fn remove_unless_edited(name: &str, written: &str) -> Result<()> {
-    let path = control(name);
+    let path = layout::in_control(name);
     files::remove_drafts(&path)?;
     match fs::read(&path) {
         Ok(found) if found == written.as_bytes() => return files::remove([path]),
@@ -162,7 +160,7 @@ fn remove_unless_edited(name: &str, written: &str) -> Result<()> {
 
 /// Our `qmail-queue` is set-id, so it must be sure of its root before it writes the queue.
 fn check_layout() -> Result<()> {
-    ensure!(in_bin("qmail-start").exists(), "bin/qmail-start is missing, so this is no qmail site");
+    ensure!(layout::in_bin("qmail-start").exists(), "bin/qmail-start is missing, so this is no qmail site");
     for path in [".", layout::BIN] {
         let found = fs::metadata(path)?;
         let path = fs::canonicalize(path)?;

@@ -44,12 +44,12 @@ pub fn survey() -> Result<Vec<Program>> {
     let mut found = Vec::new();
     for name in programs::all().map(|(name, _)| name).chain(programs::LINKS.map(|(name, _)| name)) {
         let place = place_of(name)?;
-        let replaces = files::is_present(in_bin(&place));
+        let replaces = files::is_present(layout::in_bin(&place));
         ensure!(
             !replaces || !NEW_NAMES.contains(&name),
             "bin/{name} is not qmail's, and NextMail needs that name; move it out of bin/"
         );
-        ensure!(!in_bin(&place).is_dir(), "bin/{place} is a directory, and NextMail needs that name");
+        ensure!(!layout::in_bin(&place).is_dir(), "bin/{place} is a directory, and NextMail needs that name");
         found.push(Program { name: name.into(), place, replaces });
     }
     for (name, _) in programs::all() {
@@ -66,10 +66,6 @@ pub fn survey() -> Result<Vec<Program>> {
     Ok(found)
 }
 
-pub fn in_bin(name: &str) -> PathBuf {
-    Path::new(layout::BIN).join(name)
-}
-
 pub fn holds(program: &Path, words: &str) -> bool {
     program.is_file() && fs::read(program).is_ok_and(|bytes| bytes.contains_str(words))
 }
@@ -78,7 +74,7 @@ fn place_of(name: &str) -> Result<String> {
     let Some((_, words)) = WRAPPED.iter().find(|(wrapped, _)| *wrapped == name) else {
         return Ok(name.into());
     };
-    let Ok(wrapper) = fs::read(in_bin(name)) else { return Ok(name.into()) };
+    let Ok(wrapper) = fs::read(layout::in_bin(name)) else { return Ok(name.into()) };
     let is_named = |path: &PathBuf| {
         let other = files::name_of(path);
         let goes_on = |at: usize| {
@@ -87,7 +83,7 @@ fn place_of(name: &str) -> Result<String> {
         other != name && wrapper.find_iter(other).any(|at| !goes_on(at + other.len()))
     };
     let is_candidate = |path: &PathBuf| {
-        let is_other = !files::is_same_file(path, in_bin(name)) && !path.ends_with("qmail-showctl");
+        let is_other = !files::is_same_file(path, layout::in_bin(name)) && !path.ends_with("qmail-showctl");
         is_other && is_named(path) && holds(path, words)
     };
     let is_script = wrapper.starts_with(b"#!");
@@ -128,7 +124,7 @@ pub fn install(all: &[Program]) -> Result<()> {
     }
     disk::sync_directory(Path::new(KEPT))?;
     for Program { place, .. } in waiting {
-        fs::rename(Path::new(STAGED).join(place), in_bin(place))
+        fs::rename(Path::new(STAGED).join(place), layout::in_bin(place))
             .with_context(|| format!("cannot replace bin/{place}"))?;
     }
     sync()
@@ -148,13 +144,13 @@ pub fn restore_intake(all: &[Program]) -> Result<()> {
 pub fn restore_rest(all: &[Program]) -> Result<()> {
     restore(all.iter().rev())?;
     let added = all.iter().filter(|program| !program.replaces && program.name != "nextmail");
-    files::remove(added.map(|program| in_bin(&program.place)))?;
+    files::remove(added.map(|program| layout::in_bin(&program.place)))?;
     discard()
 }
 
 fn restore<'a>(programs: impl Iterator<Item = &'a Program>) -> Result<()> {
     for Program { place, .. } in programs {
-        files::if_present(fs::rename(Path::new(KEPT).join(place), in_bin(place)))
+        files::if_present(fs::rename(Path::new(KEPT).join(place), layout::in_bin(place)))
             .with_context(|| format!("cannot restore bin/{place}"))?;
     }
     sync()
@@ -163,7 +159,7 @@ fn restore<'a>(programs: impl Iterator<Item = &'a Program>) -> Result<()> {
 fn link(place: &str, directory: &str) -> Result<()> {
     let second = Path::new(directory).join(place);
     if !files::is_present(&second) {
-        fs::hard_link(in_bin(place), second).with_context(|| format!("cannot keep bin/{place}"))?;
+        fs::hard_link(layout::in_bin(place), second).with_context(|| format!("cannot keep bin/{place}"))?;
     }
     Ok(())
 }
@@ -189,7 +185,7 @@ fn queue_place(all: &[Program]) -> Option<&str> {
 pub fn kept_queue_program(all: &[Program]) -> Option<Identity> {
     let kept = Path::new(KEPT).join(queue_place(all)?);
     // A link was written for its place in `bin/`.
-    files::identity(kept.read_link().map_or(kept, |target| Path::new(layout::BIN).join(target)))
+    files::identity(kept.read_link().map_or(kept, layout::in_bin))
 }
 
 /// Our `qmail-queue`, once qmail's is back.

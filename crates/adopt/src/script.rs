@@ -109,7 +109,7 @@ impl Script {
 
     /// Whether it runs this site's copy of a program, by its path or by way of `PATH`.
     pub fn runs(&self, program: &str) -> bool {
-        let ours = Path::new(layout::BIN).join(program);
+        let ours = layout::in_bin(program);
         let is_ours = |path: &Path| path.is_absolute() && files::is_same_file(path, &ours);
         let search = self.variables.get("PATH").map_or("/usr/sbin:/usr/bin", String::as_str);
         self.words.iter().map(Path::new).filter(|word| files::name_of(word) == program).any(|word| {

@@ -20,7 +20,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::files;
 use crate::processes::{self, Process};
-use crate::programs::in_bin;
 use crate::script::Script;
 use crate::services::{self, Kind};
 
@@ -46,7 +45,7 @@ pub struct Stopped {
 }
 
 fn senders(accounts: &Accounts) -> Vec<Process> {
-    let program = files::identity(in_bin("qmail-send"));
+    let program = files::identity(layout::in_bin("qmail-send"));
     let is_here = |process: &Process| process.works_in(layout::QUEUE) || process.works_in(".");
     // The name finds one whose program has been upgraded under it.
     let is_sender = |process: &Process| {
@@ -57,7 +56,7 @@ fn senders(accounts: &Accounts) -> Vec<Process> {
 }
 
 fn supervisors() -> Vec<Process> {
-    let mut found = processes::running(files::identity(in_bin("supervisor")));
+    let mut found = processes::running(files::identity(layout::in_bin("supervisor")));
     found.retain(|process| process.works_in(".") && process.is_roots());
     found
 }
@@ -108,7 +107,7 @@ fn quoted(word: impl AsRef<Path>) -> String {
 }
 
 fn command_line(arguments: &[OsString]) -> String {
-    let program = std::path::absolute(in_bin("qmail-start")).unwrap_or_default();
+    let program = std::path::absolute(layout::in_bin("qmail-start")).unwrap_or_default();
     iter::once(quoted(program)).chain(arguments.iter().map(quoted)).collect::<Vec<_>>().join(" ")
 }
 
@@ -156,7 +155,7 @@ impl Restart {
         let arguments: Vec<_> =
             iter::once(delivery).chain(logger.into_iter().flat_map(|child| child.arguments())).collect();
         // qmail's writes its log to descriptor 0.
-        let is_ours = files::is_same_file(sender.path("exe"), in_bin("queue-manager"));
+        let is_ours = files::is_same_file(sender.path("exe"), layout::in_bin("queue-manager"));
         let log = logger.map_or_else(|| sender.output(is_ours.into()), |logger| logger.output(1));
         let Some(log) = log.or(logger.map(|_| "/dev/null".into())) else {
             return Self::ByHand(format!("{} | YOUR-LOGGER &", command_line(&arguments)));
@@ -223,7 +222,7 @@ impl Restart {
                 let log =
                     files::if_present(opened).with_context(|| format!("cannot open {}", log.display()))?;
                 let log = log.map_or_else(|| File::options().write(true).open("/dev/null"), Ok)?;
-                let mut command = Command::new(std::path::absolute(in_bin("qmail-start"))?);
+                let mut command = Command::new(std::path::absolute(layout::in_bin("qmail-start"))?);
                 command.args(arguments).env_clear().envs(environment.iter().cloned()).process_group(0);
                 command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
                 command.spawn().context("cannot run bin/qmail-start")?;

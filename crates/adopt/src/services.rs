@@ -98,7 +98,7 @@ impl Service {
         let words: Vec<String> =
             process.arguments().iter().map(|word| word.to_string_lossy().into()).collect();
         let kind = Kind::ALL.into_iter().find(|kind| {
-            let ours = files::identity(Path::new(layout::BIN).join(kind.program()));
+            let ours = files::identity(layout::in_bin(kind.program()));
             let mut named = words.iter().map(Path::new).filter(|word| files::name_of(word) == kind.program());
             ours.is_some() && named.any(|word| process.resolve(word) == ours)
         })?;

@@ -1,5 +1,7 @@
 //! Where things are, under the installation's root.
 
+use std::path::{Path, PathBuf};
+
 pub const ROOT_VARIABLE: &str = "NEXTMAIL_ROOT";
 /// How the argument of `qmail-start` reaches `directoryd`.
 pub const DEFAULT_DELIVERY_VARIABLE: &str = "NEXTMAIL_DEFAULT_DELIVERY";
@@ -25,3 +27,11 @@ pub const REMOTE_SOCKET: &str = "run/remote-send";
 pub const BOUNCE_RUNNER_SOCKET: &str = "run/queue-runner.bounces";
 pub const SMTP_RUNNER_SOCKET: &str = "run/queue-runner.smtp";
 pub const SUBMIT_SOCKET: &str = "run/queue-submit";
+
+pub fn in_bin(name: impl AsRef<Path>) -> PathBuf {
+    Path::new(BIN).join(name)
+}
+
+pub fn in_control(name: impl AsRef<Path>) -> PathBuf {
+    Path::new(CONTROL).join(name)
+}

@@ -54,8 +54,7 @@ impl Enqueue {
             Way::Spooled { spool, root, origin, limit } => (spool, root, origin, limit),
         };
         spool.offer_to_daemon(&root, &origin, envelope).unwrap_or_else(|| {
-            let mut program =
-                QueueProgram::start(&root, &Path::new(layout::BIN).join(programs::SET_ID), &[], limit)?;
+            let mut program = QueueProgram::start(&root, &layout::in_bin(programs::SET_ID), &[], limit)?;
             spool.replay(|bytes| {
                 program.write(bytes);
                 Ok(())

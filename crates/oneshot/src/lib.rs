@@ -18,7 +18,7 @@ use nextmail_control::{Control, Faults, Settings, layout};
 use nextmail_ipc::submit::NotQueued;
 
 pub use enqueue::Enqueue;
-pub use site_programs::{QUEUE_VARIABLE, REMOTE_VARIABLE, SitePrograms, is_script};
+pub use site_programs::{QUEUE_VARIABLE, REMOTE_VARIABLE, SitePrograms};
 pub use spool::Spool;
 
 /// Why a program stops, and the exit status that tells its caller what to do about it.

@@ -1,13 +1,11 @@
 //! The programs that a site puts in place of `qmail-queue` and `qmail-remote`.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
-use std::path::Path;
 use std::time::Duration;
 
 use nextmail_control::{Control, Settings, layout};
+use nextmail_system::disk;
 
 pub const QUEUE_VARIABLE: &str = "QMAILQUEUE";
 pub const REMOTE_VARIABLE: &str = "QMAILREMOTE";
@@ -32,8 +30,8 @@ impl Settings for SitePrograms {
         let mut find = |variable: &str, usual: &str| {
             let in_file = || Some(OsString::from_vec(control.line(&variable.to_lowercase())?.into()));
             let named = std::env::var_os(variable).or_else(in_file).filter(|program| !program.is_empty());
-            let usual = Path::new(layout::BIN).join(usual);
-            named.or_else(|| is_script(&control.root().join(&usual)).then(|| usual.into()))
+            let usual = layout::in_bin(usual);
+            named.or_else(|| disk::is_script(&control.root().join(&usual)).then(|| usual.into()))
         };
         Self {
             queue: find(QUEUE_VARIABLE, "qmail-queue"),
@@ -58,9 +56,4 @@ impl SitePrograms {
     pub fn replace_remote() -> bool {
         std::env::var_os(HAS_REMOTE_VARIABLE).is_some()
     }
-}
-
-pub fn is_script(path: &Path) -> bool {
-    let mut start = [0; 2];
-    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
 }

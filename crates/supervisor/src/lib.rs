@@ -146,7 +146,7 @@ fn lock(patience: Duration) -> anyhow::Result<File> {
 }
 
 fn command(program: &str, programs: &SitePrograms) -> Command {
-    let mut command = Command::new(Path::new(layout::BIN).join(program));
+    let mut command = Command::new(layout::in_bin(program));
     command.stdin(Stdio::null()).envs(programs.variables());
     if program != Kind::Directoryd.program() {
         command.env_remove(layout::DEFAULT_DELIVERY_VARIABLE);

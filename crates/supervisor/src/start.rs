@@ -50,7 +50,7 @@ fn become_manager() -> anyhow::Result<Infallible> {
     let limits = SiteLimits::lift()?;
 
     let (near, far) = UnixStream::pair()?;
-    let mut supervisor = Command::new(Path::new(layout::BIN).join("supervisor"));
+    let mut supervisor = Command::new(layout::in_bin("supervisor"));
     supervisor.arg(OPTION).stdin(OwnedFd::from(far)).process_group(0);
     supervisor.env(layout::ROOT_VARIABLE, root).env(layout::DEFAULT_DELIVERY_VARIABLE, default_delivery);
     supervisor.env(SiteLimits::VARIABLE, limits.to_string());
@@ -60,7 +60,7 @@ fn become_manager() -> anyhow::Result<Infallible> {
     let listener = link.receive_with::<()>().ok().and_then(|((), listener)| listener);
     let listener = listener.context("the supervisor did not start")?;
 
-    let mut manager = Command::new(Path::new(layout::BIN).join("qmail-send"));
+    let mut manager = Command::new(layout::in_bin("qmail-send"));
     manager.arg0("qmail-send").envs(SitePrograms::load()?.variables());
     let passed = [(inherited::LISTENER, listener.as_fd()), (inherited::PARENT, link.stream().as_fd())];
     Err(process::exec(&mut manager, accounts.qmails, &passed)).context("cannot run bin/qmail-send")
